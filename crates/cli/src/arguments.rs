@@ -1,0 +1,220 @@
+use std::path::PathBuf;
+
+use chrono::NaiveDate;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use towpath_core::text::times::DateOrder;
+use towpath_deliver::{Load, Missing};
+use towpath_files::Format;
+use towpath_project::OnError;
+
+/// Moves data from databases and files into a warehouse, and keeps it right.
+#[derive(Parser)]
+#[command(name = "towpath", version, after_help = "New here? Try: towpath demo")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "For every command")]
+pub struct Common {
+    /// The project's folder [default: the nearest with a towpath.yaml]
+    #[arg(long, short = 'C', global = true, value_name = "DIR")]
+    pub project: Option<PathBuf>,
+    /// Print the report as JSON on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The memory to plan for, such as 1GiB [default: half the machine's]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub memory: Option<u64>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build a small shop and its warehouse. Needs no server
+    Demo {
+        #[arg(default_value = "towpath-demo")]
+        dir: PathBuf,
+    },
+    /// Copy tables or files from one place to another. Needs no project
+    Copy(Box<Copy>),
+    /// Start a project
+    Init {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Write a flow for each table of this database
+        #[arg(long, value_name = "URL")]
+        from: Option<String>,
+    },
+    /// Check the project against its sources and targets, writing nothing
+    Check(Flows),
+    /// Show what a run would do
+    Plan(Flows),
+    /// Run the project's flows
+    Run(Run),
+    /// Query the project's connections, or files
+    Sql {
+        /// A SELECT over connection.table, or over 'file.csv'
+        query: String,
+        #[arg(long, value_enum, default_value = "table")]
+        format: Shown,
+        /// The value of :date [default: yesterday]
+        #[arg(long, value_parser = date)]
+        date: Option<NaiveDate>,
+    },
+    /// Compare each flow's source with its target, and print the keys that differ
+    Verify(Flows),
+    /// List past runs, or show one
+    Runs {
+        /// The number of a run
+        run: Option<i64>,
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Shown {
+    Table,
+    Csv,
+    Json,
+    Jsonl,
+}
+
+#[derive(Args, Default)]
+pub struct Flows {
+    /// Only these flows
+    #[arg(value_name = "FLOW")]
+    pub names: Vec<String>,
+    /// The business date [default: yesterday]
+    #[arg(long, value_parser = date)]
+    pub date: Option<NaiveDate>,
+}
+
+#[derive(Args, Default)]
+pub struct Run {
+    #[command(flatten)]
+    pub flows: Flows,
+    /// The first of several business dates
+    #[arg(long, value_name = "DATE", value_parser = date, conflicts_with = "date")]
+    pub from: Option<NaiveDate>,
+    /// The last of them [default: yesterday]
+    #[arg(long, value_name = "DATE", value_parser = date, requires = "from")]
+    pub to: Option<NaiveDate>,
+    /// Write today's state as the slice of a date before the table's newest
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Copy {
+    /// A database's URL, a file, a pattern of files, a lake's folder, or - for standard input
+    pub from: String,
+    /// A database's URL, a file, a lake's folder, or - for standard output
+    pub to: String,
+    /// The tables to copy, such as orders, sales.orders or 'ods_*' [default: all]
+    #[arg(long = "table", value_name = "PATTERN")]
+    pub tables: Vec<String>,
+    /// Tables to leave out
+    #[arg(long, value_name = "PATTERN")]
+    pub exclude: Vec<String>,
+    /// The target table's name; {table} stands for each source table's
+    #[arg(long = "as", value_name = "NAME")]
+    pub name: Option<String>,
+    /// replace, append, upsert or '{partition: COLUMN}'. Needed if the target has rows
+    #[arg(long, value_parser = load)]
+    pub load: Option<Load>,
+    /// The columns that identify a row [default: the source's primary key]
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// keep or delete: what an upsert does with keys that the source lacks [default: keep]
+    #[arg(long, value_parser = word::<Missing>)]
+    pub missing: Option<Missing>,
+    /// stop, or reject to load the rest and keep the bad rows [default: stop]
+    #[arg(long, value_name = "ACTION", value_parser = word::<OnError>)]
+    pub on_error: Option<OnError>,
+    /// Let a read of no rows empty the target
+    #[arg(long)]
+    pub allow_empty: bool,
+    /// The business date of a partition [default: yesterday]
+    #[arg(long, value_parser = date)]
+    pub date: Option<NaiveDate>,
+    /// Write today's state as the slice of a date before the table's newest
+    #[arg(long)]
+    pub force: bool,
+    /// Afterwards, compare the source with the target
+    #[arg(long)]
+    pub verify: bool,
+    #[command(flatten)]
+    pub files: FileFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Files (these are for FROM if it is a text file, and otherwise for TO)")]
+pub struct FileFlags {
+    /// csv, tsv, json, jsonl or parquet, for the side whose name does not tell
+    #[arg(long, value_parser = word::<Format>)]
+    pub format: Option<Format>,
+    /// Such as gbk, gb18030, big5 or windows-1252 [default: utf-8]
+    #[arg(long)]
+    pub encoding: Option<String>,
+    /// One character, or tab
+    #[arg(long)]
+    pub separator: Option<String>,
+    /// Whether the first row holds the columns' names
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub header: Option<bool>,
+    /// The number of lines above the header
+    #[arg(long, value_name = "N")]
+    pub skip_lines: Option<usize>,
+    /// Whether " quotes a field
+    #[arg(long, value_name = "BOOL")]
+    pub quotes: Option<bool>,
+    /// dmy or mdy: how to read a date such as 03/04/2026
+    #[arg(long, value_name = "ORDER", value_parser = word::<DateOrder>)]
+    pub date_order: Option<DateOrder>,
+    /// The format of TO
+    #[arg(long, value_name = "FORMAT", value_parser = word::<Format>)]
+    pub to_format: Option<Format>,
+    /// The encoding of TO
+    #[arg(long, value_name = "ENCODING")]
+    pub to_encoding: Option<String>,
+    /// The separator of TO
+    #[arg(long, value_name = "SEPARATOR")]
+    pub to_separator: Option<String>,
+}
+
+/// A setting's value, spelled as in a project.
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
+    T::deserialize(text.into_deserializer())
+}
+
+fn load(text: &str) -> Result<Load, String> {
+    match text.trim_matches(['{', '}']).split_once([':', '=']).map(|(name, column)| (name.trim(), column.trim())) {
+        Some(("partition", column)) if !column.is_empty() => Ok(Load::Partition(column.to_owned())),
+        _ => word(text).map_err(|_| "the choices are replace, append, upsert and '{partition: COLUMN}'".to_owned()),
+    }
+}
+
+fn date(text: &str) -> Result<NaiveDate, String> {
+    let day = towpath_core::text::times::parse_moment(text.as_bytes(), None).and_then(|moment| moment.whole_day());
+    day.and_then(NaiveDate::from_epoch_days).ok_or_else(|| "write a date as 2026-01-31".to_owned())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|prefix| *prefix == unit.to_lowercase().trim_end_matches(['i', 'b']));
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
+    bytes
+        .filter(|&bytes| bytes >= 64 << 20)
+        .ok_or_else(|| "write a size of at least 64MiB, such as 512MiB or 2GiB".to_owned())
+}

@@ -1,0 +1,46 @@
+mod copy;
+mod demo;
+mod init;
+mod plan;
+mod run;
+mod runs;
+mod sql;
+mod verify;
+
+use std::path::PathBuf;
+
+use towpath_core::{Error, Result};
+use towpath_project::Project;
+
+use crate::Exit;
+use crate::arguments::{Arguments, Command, Common};
+
+pub fn dispatch(Arguments { command, common }: Arguments) -> Result<Exit> {
+    match command {
+        Command::Demo { dir } => demo::demo(&dir),
+        Command::Copy(arguments) => copy::copy(*arguments, &common),
+        Command::Init { dir, from } => init::init(&dir, from.as_deref()),
+        Command::Check(flows) => plan::check(&flows, &common),
+        Command::Plan(flows) => plan::plan(&flows, &common),
+        Command::Run(arguments) => run::run(&arguments, &common),
+        Command::Sql { query, format, date } => sql::sql(&query, format, date, &common),
+        Command::Verify(flows) => verify::verify(&common.engine()?, &flows, common.json),
+        Command::Runs { run, limit } => runs::runs(run, limit, &common),
+    }
+}
+
+impl Common {
+    fn find_project(&self) -> Option<PathBuf> {
+        self.project.clone().or_else(Project::find)
+    }
+
+    fn project_folder(&self) -> Result<PathBuf> {
+        let missing = || Error::usage(format!("there is no {} here or above", towpath_project::FILE));
+        self.find_project()
+            .ok_or_else(|| missing().hint("start a project with `towpath init`, or name one with --project"))
+    }
+
+    fn engine(&self) -> Result<towpath_engine::Engine> {
+        Ok(towpath_engine::Engine::new(Project::load(&self.project_folder()?)?, self.memory))
+    }
+}

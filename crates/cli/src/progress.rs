@@ -1,0 +1,77 @@
+//! Progress bars on a terminal, and each flow's result as it ends.
+
+use std::time::Duration;
+
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use parking_lot::Mutex;
+use towpath_engine::{Meter, Watcher};
+use towpath_ledger::{FlowReport, Ledger, Status};
+
+use crate::output;
+
+pub struct Progress {
+    bars: MultiProgress,
+    /// The ledger and the run's number in it.
+    pub record: Option<(Mutex<Ledger>, i64)>,
+    pub with_dates: bool,
+    /// Only failures are told.
+    pub is_quiet: bool,
+}
+
+impl Progress {
+    pub fn new(record: Option<(Ledger, i64)>) -> Self {
+        Self {
+            bars: MultiProgress::new(),
+            record: record.map(|(ledger, run)| (Mutex::new(ledger), run)),
+            with_dates: false,
+            is_quiet: false,
+        }
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        _ = write!(out, "{}", HumanCount(state.per_sec() as u64))
+    };
+    ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ").with_key("rate", rate)
+}
+
+impl Watcher for Progress {
+    fn table(&self, label: &str, estimated_rows: Option<u64>) -> Box<dyn Meter> {
+        if self.bars.is_hidden() {
+            return Box::new(Bar(ProgressBar::hidden()));
+        }
+        let bar = match estimated_rows.filter(|&rows| rows > 0) {
+            Some(rows) => ProgressBar::new(rows)
+                .with_style(style("{prefix} [{wide_bar}] {human_pos} rows, {rate} rows/s, {eta} left")),
+            None => ProgressBar::no_length().with_style(style("{prefix} {spinner} {human_pos} rows, {rate} rows/s")),
+        };
+        let bar = self.bars.add(bar.with_prefix(label.to_owned()).with_finish(ProgressFinish::AndClear));
+        bar.enable_steady_tick(Duration::from_millis(200));
+        Box::new(Bar(bar))
+    }
+
+    fn flow_ended(&self, report: &FlowReport) {
+        let recorded = self.record.as_ref().map_or(Ok(()), |(ledger, run)| ledger.lock().record(*run, report));
+        self.bars.suspend(|| {
+            if !self.is_quiet || report.status == Status::Failed {
+                output::log(output::flow_lines(report, self.with_dates));
+            }
+            if let Err(error) = recorded {
+                output::log(format_args!("warning: {error}"));
+            }
+        });
+    }
+}
+
+struct Bar(ProgressBar);
+
+impl Meter for Bar {
+    fn rows_read(&self, rows: u64) {
+        self.0.inc(rows);
+    }
+
+    fn finishing(&self) {
+        self.0.set_style(style("{prefix} {spinner} {human_pos} rows read, finishing"));
+    }
+}

@@ -1,0 +1,199 @@
+//! Turns a split of CSV into batches: the fields of a few rows are found, then parsed a column at a time.
+
+use towpath_core::text::{self, numbers, times};
+use towpath_core::{BatchBuilder, Column, ColumnBuilder, Emit, Error, Flaw, Result, ScanRequest, Type, names};
+
+use super::tokens::{Fault, Field, Quoting, Record, Syntax, Tokens};
+use crate::text::Records;
+use crate::text::infer::{Spelling, Widening};
+
+/// Few enough that they and their bytes stay in the processor's cache.
+const FIELDS_AT_ONCE: usize = 4096;
+
+pub struct CsvRecords {
+    pub syntax: Syntax,
+    pub spelling: Spelling,
+    /// The file's columns, and whether each is spare: nameless, and no column until it holds a value.
+    pub columns: Vec<(Column, bool)>,
+    /// The fields that a row must have. Only spare ones follow them.
+    pub required: usize,
+}
+
+impl Records for CsvRecords {
+    fn whole(&self, bytes: &[u8]) -> usize {
+        self.syntax.whole(bytes)
+    }
+
+    fn check_end(&self, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn line_end(&self) -> u8 {
+        self.syntax.line_end
+    }
+
+    fn read(&self, text: &str, first_line: u64, request: &ScanRequest, emit: Emit<'_>) -> Result<()> {
+        let (bytes, width) = (text.as_bytes(), self.columns.len().max(1));
+        let own_names = || self.columns.iter().map(|(column, _)| column.name.as_str());
+        let sources: Vec<_> = request.table.column_names().map(|name| names::find(name, own_names())).collect();
+        let is_known = |at: &usize| {
+            sources.contains(&Some(*at))
+                || names::find(&self.columns[*at].0.name, request.unread.iter().map(String::as_str)).is_some()
+        };
+        let unknown: Vec<_> = (0..self.columns.len()).filter(|at| !is_known(at)).collect();
+
+        let (mut tokens, mut batch) = (Tokens::new(bytes, self.syntax), BatchBuilder::new(&request.table));
+        let (mut fields, mut widenings) = (Vec::new(), vec![Widening::default(); sources.len()]);
+        let (mut position, mut empty_rows) = (0, 0);
+        loop {
+            let (mut rows, start) = (0, position);
+            fields.clear();
+            while fields.len() < FIELDS_AT_ONCE
+                && let Some(record) = tokens.next_record(&mut fields)
+            {
+                position = record.span.end;
+                let own = &fields[rows * width..];
+                if is_empty(own, width, bytes) {
+                    if !(request.reading_back && own.len() == width) {
+                        empty_rows += u64::from(own.len() == width);
+                        fields.truncate(rows * width);
+                        continue;
+                    }
+                } else if (own.len() != width || record.fault.is_some())
+                    && let Some(reason) = self.fault(&record, own, bytes, first_line)?
+                {
+                    let original = Some(text[record.span].trim_end().to_owned());
+                    batch.flaws.push(Flaw { row: batch.rows() + rows, column: None, reason, original });
+                    fields.truncate(rows * width);
+                }
+                rows += 1;
+                fields.resize(rows * width, Field::NULL);
+                batch.lines.push(first_line + record.line);
+            }
+            if rows == 0 {
+                break;
+            }
+            let column = |at: usize| fields.chunks_exact(width).map(move |row| row[at]);
+            for &at in
+                unknown.iter().filter(|&&at| !self.columns[at].1 || column(at).any(|field| !field.is_blank(bytes)))
+            {
+                request.findings.revise(self.columns[at].0.clone());
+            }
+            for (at, builder) in batch.columns.iter_mut().enumerate() {
+                let mut widen = |builder: &mut ColumnBuilder, found| {
+                    widenings[at].ask(&request.table.columns[at], found, builder, &request.findings)
+                };
+                match sources[at] {
+                    Some(source) => self.parse(column(source), bytes, builder, &mut widen),
+                    None => (0..rows).for_each(|_| builder.push_null()),
+                }
+            }
+            if batch.end_rows(rows, position - start) {
+                batch.flush(emit)?;
+            }
+        }
+        if empty_rows > 0 {
+            request.findings.count("rows with no values skipped", empty_rows);
+        }
+        batch.flush(emit)
+    }
+}
+
+/// A row with no values: an empty line, or a spreadsheet's `,,,`. In a file of one column `""` is a value.
+#[inline]
+fn is_empty(fields: &[Field], width: usize, bytes: &[u8]) -> bool {
+    match fields {
+        [only] if width == 1 => only.is_null(),
+        [only] => only.is_blank(bytes),
+        _ => {
+            fields.iter().all(|field| field.is_null())
+                || fields.iter().all(|field| field.start == field.end && field.quoting != Quoting::Bare)
+        }
+    }
+}
+
+impl CsvRecords {
+    /// Why a record is a bad row, if it is.
+    #[cold]
+    fn fault(&self, record: &Record, fields: &[Field], bytes: &[u8], first_line: u64) -> Result<Option<String>> {
+        let is_ragged =
+            fields.len() < self.required || fields.iter().skip(self.columns.len()).any(|field| !field.is_blank(bytes));
+        match record.fault {
+            Some(Fault::OpenQuote) => {
+                Err(Error::failed(format!("a quote in the row on line {} is never closed", first_line + record.line))
+                    .hint("if quotes are plain characters in this file, set `quotes` to false"))
+            }
+            Some(Fault::TextAfterQuote) => {
+                Ok(Some("text follows a closing quote; inside a quoted field, a quote is written twice".to_owned()))
+            }
+            None => Ok(is_ragged.then(|| {
+                format!(
+                    "the row has {}, and the header {}",
+                    names::counted(fields.len() as u64, "field"),
+                    self.required
+                )
+            })),
+        }
+    }
+
+    /// Each common type has a loop of its own for its plainest spelling.
+    fn parse(
+        &self,
+        fields: impl Iterator<Item = Field>,
+        bytes: &[u8],
+        builder: &mut ColumnBuilder,
+        widen: &mut dyn FnMut(&mut ColumnBuilder, Type),
+    ) {
+        let mut otherwise = |builder: &mut ColumnBuilder, field: Field| self.parse_any(field, bytes, builder, widen);
+        match builder.ty() {
+            Type::Text => fields.for_each(|field| match field.quoting != Quoting::Escaped && !field.is_null() {
+                true => builder.push_prefix(&bytes[field.start as usize..], (field.end - field.start) as usize),
+                false => otherwise(builder, field),
+            }),
+            Type::Int64 => fields.for_each(|field| match numbers::parse_plain(field.raw(bytes), 0) {
+                Some(value) => builder.push_i64(value),
+                None => otherwise(builder, field),
+            }),
+            Type::Decimal(18.., scale) if self.spelling.has_plain_numbers() => {
+                fields.for_each(|field| match numbers::parse_plain(field.raw(bytes), scale) {
+                    Some(value) => builder.push_decimal(value.into()),
+                    None => otherwise(builder, field),
+                })
+            }
+            Type::Date => fields.for_each(|field| match times::parse_iso_date(field.raw(bytes)) {
+                Some(days) => builder.push_i32(days),
+                None => otherwise(builder, field),
+            }),
+            ty @ (Type::Timestamp | Type::Instant) => {
+                fields.for_each(|field| match times::parse_moment(field.raw(bytes), self.spelling.order) {
+                    Some(moment) if moment.has_time && moment.zoned == (ty == Type::Instant) => {
+                        builder.push_i64(moment.micros)
+                    }
+                    _ => otherwise(builder, field),
+                })
+            }
+            _ => fields.for_each(|field| otherwise(builder, field)),
+        }
+    }
+
+    #[inline(never)]
+    fn parse_any(
+        &self,
+        field: Field,
+        bytes: &[u8],
+        builder: &mut ColumnBuilder,
+        widen: &mut dyn FnMut(&mut ColumnBuilder, Type),
+    ) {
+        let takes_any = matches!(builder.ty(), Type::Text | Type::Binary | Type::Json);
+        if field.is_null() || (!takes_any && field.is_blank(bytes)) {
+            return builder.push_null();
+        }
+        let value = field.value(bytes);
+        let found = if takes_any { Type::Text } else { self.spelling.type_of(&value) };
+        let pushed =
+            if takes_any { text::push(builder, &value, None) } else { self.spelling.push(builder, &value, found) };
+        if pushed.is_none() {
+            widen(builder, found);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Works out a file's separator, where its header is, and its columns' first types.
+
+use std::collections::{BTreeMap, HashSet};
+
+use towpath_core::text::shown;
+use towpath_core::text::times::DateOrder;
+use towpath_core::{Column, Error, Result, Table, Type, names};
+
+use super::read::CsvRecords;
+use super::tokens::{Field, Record, Syntax, Tokens};
+use crate::text::Sniffed;
+use crate::text::infer::{Spelling, with_room};
+use crate::{FileOptions, Format};
+
+/// Records that decide the separator, and the most lines that a title may take.
+const JUDGED_RECORDS: usize = 200;
+const TITLE_RECORDS: usize = 20;
+
+struct Row {
+    record: Record,
+    fields: Vec<Field>,
+    /// How many fields are not blank.
+    filled: usize,
+}
+
+/// The rows that are not empty.
+fn rows(bytes: &[u8], syntax: Syntax, is_all: bool) -> impl Iterator<Item = Row> {
+    let mut tokens = Tokens::new(bytes, syntax);
+    let all = std::iter::from_fn(move || {
+        let mut fields = Vec::new();
+        let record = tokens.next_record(&mut fields).filter(|record| is_all || record.span.end < bytes.len())?;
+        Some(Row { filled: fields.iter().filter(|field| !field.is_blank(bytes)).count(), record, fields })
+    });
+    all.filter(|row| row.filled > 0)
+}
+
+/// `None` if the sample is too short to hold a header and a record.
+pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) -> Result<Option<Sniffed>> {
+    let first_end = sample.find(['\r', '\n']).unwrap_or(sample.len());
+    if sample[..first_end].contains('\0') {
+        return Err(Error::failed("this is not CSV text: its first line holds NUL bytes")
+            .hint("if it is UTF-16, set `encoding` to utf-16le"));
+    }
+    let line_end =
+        if sample[first_end..].starts_with('\r') && !sample[first_end..].trim_start_matches('\r').starts_with('\n') {
+            b'\r'
+        } else {
+            b'\n'
+        };
+    // Excel's way of naming the separator.
+    let declared =
+        sample[..first_end].strip_prefix("sep=").filter(|rest| rest.len() == 1).map(|rest| rest.as_bytes()[0]);
+    let skipped = options.skip_lines.unwrap_or(declared.is_some().into());
+    let offset: usize = sample.split_inclusive(char::from(line_end)).take(skipped).map(str::len).sum();
+    let bytes = &sample.as_bytes()[offset..];
+
+    let (mut syntax, width) =
+        choose_syntax(bytes, is_all, line_end, options.separator()?.or(declared), format, options.quotes);
+    let sampled: Vec<_> = rows(bytes, syntax, is_all).collect();
+    if !is_all && sampled.len() < 2 {
+        return Ok(None);
+    }
+    let has_header = options.header != Some(false);
+    let title = if has_header && options.skip_lines.is_none() { title_rows(&sampled, width, bytes) } else { 0 };
+    let mut table = Table::default();
+    if title > 0 {
+        let above = names::counted(sampled[title].record.line, "line");
+        table.notes.push(format!("skipped {above} above the header; `skip_lines` decides"));
+    }
+    let header = sampled.get(title).filter(|_| has_header);
+    syntax.padded = header.is_some_and(|header| {
+        let pads = |field: &Field| field.quoting == super::tokens::Quoting::Bare && field.raw(bytes).starts_with(b" ");
+        header.fields.len() > 1 && header.fields[1..].iter().all(pads) && !pads(&header.fields[0])
+    });
+    let start = offset + header.map_or(0, |header| header.record.span.start);
+    let bytes = &sample.as_bytes()[start..];
+    let mut sampled: Vec<_> = rows(bytes, syntax, is_all).collect();
+    let header = header.map(|_| sampled.remove(0));
+    let body = header.as_ref().map_or(start, |header| (start + header.record.span.end + 1).min(sample.len()));
+
+    let given: Vec<_> = match &header {
+        Some(header) if header.record.fault.is_some() => {
+            return Err(Error::failed("a quote in the header is not closed where it should be"));
+        }
+        Some(header) => {
+            header.fields.iter().map(|field| String::from_utf8_lossy(&field.value(bytes)).trim().to_owned()).collect()
+        }
+        None => vec![String::new(); sampled.first().map_or(0, |row| row.fields.len())],
+    };
+    let is_spare = |at: usize| has_header && given[at].is_empty();
+    let required = (0..given.len()).rposition(|at| !is_spare(at)).map_or(0, |at| at + 1);
+    sampled.retain(|row| {
+        row.fields.len() >= required && row.fields.iter().skip(given.len()).all(|field| field.is_blank(bytes))
+    });
+    let values = |at: usize| {
+        sampled
+            .iter()
+            .filter_map(move |row| row.fields.get(at))
+            .filter(|field| !field.is_blank(bytes))
+            .map(|field| field.raw(bytes))
+    };
+    let spelling = Spelling::of((0..given.len()).flat_map(values), options.date_order, syntax.separator == b';');
+    let widest = |at: usize, spelling: Spelling| {
+        let mut types = values(at).map(|value| spelling.type_of(value));
+        let first = types.next()?;
+        Some(
+            types
+                .try_fold(first, |wide, ty| Some(wide.widen(ty)).filter(|&wide| wide != Type::Text))
+                .unwrap_or(Type::Text),
+        )
+    };
+    let types: Vec<_> = (0..given.len()).map(|at| widest(at, spelling)).collect();
+    if options.header.is_none() && is_data(&given, &types, spelling) {
+        let error =
+            Error::failed(format!("the first row, {}, looks like data and not like names", shown(&given.join(","))));
+        return Err(error.hint("set `header` (`--header`) to false if the file has none, or else to true"));
+    }
+
+    let columns: Vec<_> =
+        unique_names(&given).into_iter().zip(&types).map(|(name, ty)| Column::new(name, with_room(*ty))).collect();
+    for (at, column) in columns.iter().enumerate().filter(|(at, _)| !is_spare(*at) || types[*at].is_some()) {
+        let is_date_in = |order| widest(at, Spelling { order: Some(order), ..spelling }).is_some_and(Type::has_date);
+        if column.ty == Type::Text && (is_date_in(DateOrder::Dmy) || is_date_in(DateOrder::Mdy)) {
+            table.notes.push(format!(
+                "`{}` stays text, as its dates may have the day or the month first; `date_order` decides",
+                column.name
+            ));
+        }
+        table.columns.push(column.clone());
+    }
+    let columns = columns.into_iter().enumerate().map(|(at, column)| (column, is_spare(at))).collect();
+    let records = Box::new(CsvRecords { syntax, spelling, columns, required });
+    Ok(Some(Sniffed { records, table, body, separator: Some(syntax.separator) }))
+}
+
+/// The syntax under which most rows have the same number of fields, and that number.
+fn choose_syntax(
+    bytes: &[u8],
+    is_all: bool,
+    line_end: u8,
+    separator: Option<u8>,
+    format: Format,
+    quotes: Option<bool>,
+) -> (Syntax, usize) {
+    let usual = if format == Format::Tsv { b"\t,;|" } else { b",\t;|" };
+    let separators = separator.as_ref().map_or(&usual[..], std::slice::from_ref);
+    // Many programs write TSV with no quoting at all.
+    let unquoted_tabs = (quotes.is_none() && separators.contains(&b'\t')).then_some((b'\t', false));
+    let candidates = separators.iter().map(|&separator| (separator, quotes.unwrap_or(true))).chain(unquoted_tabs);
+    let judged = candidates.enumerate().map(|(rank, (separator, quotes))| {
+        let syntax = Syntax { separator, line_end, quotes, padded: false };
+        let rows: Vec<_> = rows(bytes, Syntax { padded: true, ..syntax }, is_all).take(JUDGED_RECORDS).collect();
+        let mut widths = BTreeMap::<usize, usize>::new();
+        rows.iter()
+            .filter(|row| row.record.fault.is_none())
+            .for_each(|row| *widths.entry(row.fields.len()).or_default() += 1);
+        let (width, count) = widths
+            .into_iter()
+            .max_by_key(|&(width, count)| (count * (1 + usize::from(width > 1)), width))
+            .unwrap_or((1, 0));
+        // A header that the separator splits like the rows is the best sign, as values may hold any of them.
+        let splits_first = rows.first().is_some_and(|row| row.fields.len() > 1);
+        let is_plausible = width > 1
+            && (splits_first
+                || (count > 1 && rows.iter().skip_while(|row| row.fields.len() == 1).all(|row| row.fields.len() > 1)));
+        let share = if is_plausible { 1000 * count / rows.len() } else { usize::from(splits_first) };
+        let usual_first = usize::from(rank == 0 && format == Format::Tsv);
+        (
+            (share, usual_first, if is_plausible { width } else { 1 }, usize::MAX - rank),
+            (syntax, if is_plausible { width } else { 1 }),
+        )
+    });
+    judged.max_by_key(|(score, _)| *score).map(|(_, choice)| choice).expect("there is a candidate")
+}
+
+/// How many rows stand above the header. A row of data must never be taken for the header, so where
+/// that is in doubt there is no title, and the rows that do not match the first are reported.
+fn title_rows(rows: &[Row], width: usize, bytes: &[u8]) -> usize {
+    let is_full = |row: &Row| row.fields.len() >= width && row.filled > 1 && row.filled * 2 > width;
+    let is_text = |field: &Field| field.is_blank(bytes) || Spelling::default().type_of(field.raw(bytes)) == Type::Text;
+    let Some(at) = rows.iter().take(TITLE_RECORDS).position(is_full).filter(|&at| at > 0) else { return 0 };
+    let (above, header) = (&rows[..at], &rows[at]);
+    let is_names = header.fields.iter().all(is_text);
+    let is_set_off = header.record.line > rows[at - 1].record.line + 1;
+    let tops_values = rows.get(at + 1).is_some_and(|row| !row.fields.iter().all(is_text));
+    let is_one_cell = above.iter().all(|row| row.filled == 1 && !row.fields[0].is_blank(bytes));
+    if (is_one_cell && (is_names || width > 2)) || (is_names && (is_set_off || tops_values)) { at } else { 0 }
+}
+
+/// Whether each column of numbers or dates has one for its name, too. Years and 0, 1, 2 are usual names.
+fn is_data(names: &[String], types: &[Option<Type>], spelling: Spelling) -> bool {
+    let is_usual = |at: usize| {
+        names[at].parse().is_ok_and(|number: usize| (1900..=2100).contains(&number))
+            || (0..names.len()).all(|at| names[at] == at.to_string())
+    };
+    let typed: Vec<_> =
+        (0..names.len()).filter(|&at| types[at].is_some_and(|ty| ty != Type::Text) && !names[at].is_empty()).collect();
+    typed.iter().all(|&at| spelling.type_of(names[at].as_bytes()) != Type::Text) && !typed.into_iter().all(is_usual)
+}
+
+/// A column with no name is `column_3`, and a second `note` is `note_2`.
+fn unique_names(given: &[String]) -> Vec<String> {
+    let reserved: HashSet<_> = given.iter().map(|name| name.to_lowercase()).collect();
+    let mut taken = HashSet::new();
+    let unique = given.iter().enumerate().map(|(at, name)| {
+        let base = if name.is_empty() { format!("column_{}", at + 1) } else { name.clone() };
+        let numbered =
+            (2..).map(|number| format!("{base}_{number}")).filter(|other| !reserved.contains(&other.to_lowercase()));
+        [base.clone()]
+            .into_iter()
+            .chain(numbered)
+            .find(|candidate| taken.insert(candidate.to_lowercase()))
+            .unwrap_or_default()
+    });
+    unique.collect()
+}

@@ -1,0 +1,95 @@
+//! Files that appear whole and durable, or not at all.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use towpath_core::{Context, Error, Result, TableName};
+
+/// A file that is removed when this is dropped, unless it has been moved into place.
+#[derive(Debug)]
+pub struct Pending(PathBuf);
+
+impl Pending {
+    pub fn create(path: PathBuf) -> Result<(Self, File)> {
+        // A killed run may have left one, and nothing else may be written through.
+        let _ = fs::remove_file(&path);
+        let file = File::create_new(&path).context(|| format!("cannot write in {}", folder_of(&path).display()))?;
+        Ok((Self(path), file))
+    }
+
+    /// A pending file that holds `bytes`, synced.
+    pub fn holding(path: PathBuf, bytes: &[u8]) -> Result<Self> {
+        let (pending, mut file) = Self::create(path)?;
+        std::io::Write::write_all(&mut file, bytes).and_then(|()| file.sync_all()).context(|| pending.writing())?;
+        Ok(pending)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// What a failed write was doing.
+    pub fn writing(&self) -> String {
+        format!("cannot write in {}", folder_of(&self.0).display())
+    }
+
+    /// Renames the file, which must have been synced. Its new folder still has to be.
+    pub fn move_to(self, path: &Path) -> Result<()> {
+        fs::rename(&self.0, path).context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// `.NAME.ending` beside `path`.
+pub fn hidden_beside(path: &Path, ending: &str) -> PathBuf {
+    path.with_file_name(format!(".{}.{ending}", path.file_name().unwrap_or_default().to_string_lossy()))
+}
+
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    // Windows cannot open a folder, and needs no such step.
+    if cfg!(windows) {
+        return Ok(());
+    }
+    File::open(folder).and_then(|folder| folder.sync_all()).context(|| format!("cannot write in {}", folder.display()))
+}
+
+/// Makes a folder and those above it, durably.
+pub fn make_folder(folder: &Path) -> Result<()> {
+    let missing: Vec<_> =
+        folder.ancestors().take_while(|above| !above.as_os_str().is_empty() && !above.is_dir()).collect();
+    fs::create_dir_all(folder).context(|| format!("cannot make the folder {}", folder.display()))?;
+    missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
+}
+
+/// Where a table stands inside a folder. A name from a database cannot lead out of it.
+pub fn table_path(folder: &Path, name: &TableName) -> Result<PathBuf> {
+    name.schema.iter().chain([&name.name]).try_fold(folder.to_owned(), |path, part| {
+        if part.is_empty() || part.starts_with('.') || part.contains(['/', '\\', '\0']) {
+            return Err(Error::failed(format!("`{part}` cannot be the name of a file"))
+                .hint("give the table another with `to` or `--as`"));
+        }
+        Ok(path.join(part))
+    })
+}
+
+/// The entries of a folder, or of one of its schemas, in order and without the hidden ones.
+pub fn entries(folder: &Path, schema: Option<&str>) -> Result<Vec<PathBuf>> {
+    let folder = schema.map_or(Ok(folder.to_owned()), |schema| table_path(folder, &TableName::bare(schema)))?;
+    let listed = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listed {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        listed => listed.context(|| format!("cannot read {}", folder.display()))?,
+    };
+    paths.retain(|path| path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.')));
+    paths.sort();
+    Ok(paths)
+}

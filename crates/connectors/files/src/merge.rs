@@ -1,0 +1,179 @@
+//! Merging by key, for targets that have no server to do it: which stored rows go, and which rows come.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Seek};
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::{filter_record_batch, interleave};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+use towpath_core::prints::{Prints, hash_rows};
+use towpath_core::{Applied, ColumnView, Context, Error, Flaw, Part, Result, Table};
+
+/// Gives its argument every stored batch, with all the table's columns, and a number for each row.
+pub type Stored<'a> = &'a dyn Fn(&mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()>;
+
+/// Where the columns that a load brings stand among all those of its table.
+#[derive(Clone)]
+pub struct Placement {
+    pub whole: Table,
+    positions: Vec<usize>,
+}
+
+impl Placement {
+    pub fn new(whole: Table, layout: &Table) -> Result<Self> {
+        let positions: Vec<_> = layout.column_names().map(|name| whole.require(name)).collect::<Result<_>>()?;
+        match whole.columns.iter().enumerate().find(|(at, column)| !column.nullable && !positions.contains(at)) {
+            Some((_, column)) => Err(Error::failed(format!(
+                "`{}` of {} cannot be NULL, and no incoming column fills it",
+                column.name, whole.name
+            ))),
+            None => Ok(Self { whole, positions }),
+        }
+    }
+
+    /// The rows with all the table's columns. `absent` makes those that the load lacks.
+    fn complete(&self, rows: &RecordBatch, absent: impl Fn(usize) -> Result<ArrayRef>) -> Result<RecordBatch> {
+        let array = |at| {
+            self.positions
+                .iter()
+                .position(|&own| own == at)
+                .map_or_else(|| absent(at), |own| Ok(rows.column(own).clone()))
+        };
+        Ok(RecordBatch::try_new(self.whole.schema(), (0..self.whole.columns.len()).map(array).collect::<Result<_>>()?)?)
+    }
+
+    pub fn with_nulls(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        self.complete(rows, |at| Ok(new_null_array(&self.whole.columns[at].ty.arrow(), rows.num_rows())))
+    }
+}
+
+fn spooling() -> String {
+    format!("cannot use a temporary file in {}", std::env::temp_dir().display())
+}
+
+/// Collects the incoming rows on disk, and their fingerprints.
+pub struct Merge {
+    layout: Table,
+    placement: Placement,
+    prints: Prints,
+    spool: Mutex<(StreamWriter<BufWriter<File>>, u64)>,
+}
+
+impl Merge {
+    pub fn new(layout: Table, placement: Placement) -> Result<Self> {
+        let spool = StreamWriter::try_new_buffered(tempfile::tempfile().context(spooling)?, &layout.schema())
+            .context(spooling)?;
+        Ok(Self { prints: Prints::of(&layout)?, spool: Mutex::new((spool, 0)), layout, placement })
+    }
+
+    fn print(&self, prints: &Prints, rows: &RecordBatch, positions: impl Iterator<Item = u64>) -> Result<()> {
+        let values = hash_rows(&ColumnView::all(rows, &self.layout), rows.num_rows());
+        prints.add(rows.project(&self.layout.key_positions())?.columns(), &values, positions)
+    }
+
+    pub fn compare(self, stored: Stored<'_>, delete_missing: bool) -> Result<Difference> {
+        let theirs = Prints::of(&self.layout)?;
+        stored(&mut |rows, positions| {
+            self.print(&theirs, &rows.project(&self.placement.positions)?, positions.iter().copied())
+        })?;
+        let is_partial = self.layout.columns.len() < self.placement.whole.columns.len();
+        let (mut stale, mut fresh, mut successors, mut applied) =
+            (RoaringTreemap::new(), RoaringTreemap::new(), HashMap::new(), Applied::default());
+        self.prints.compare(Some(&theirs), |incoming, stored| {
+            match (incoming.first(), stored) {
+                (_, [twice, _, ..]) => {
+                    let key = theirs.show(twice.key)?;
+                    return Err(Error::failed(format!(
+                        "{} has {} rows with {key}, so that is no key of it",
+                        self.layout.name,
+                        stored.len()
+                    )));
+                }
+                (Some(new), []) => applied.inserted += u64::from(fresh.insert(new.position)),
+                (Some(new), [old]) if new.values != old.values => {
+                    applied.updated += u64::from(fresh.insert(new.position) & stale.insert(old.position));
+                    successors.extend(is_partial.then_some((old.position, new.position)));
+                }
+                (None, [old]) if delete_missing => applied.deleted += u64::from(stale.insert(old.position)),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        // An updated row keeps its values in the columns that the load lacks.
+        let (mut kept, mut predecessors) = (Vec::new(), HashMap::new());
+        if !successors.is_empty() {
+            stored(&mut |rows, positions| {
+                let followers = positions.iter().filter_map(|position| successors.get(position));
+                predecessors.extend(followers.enumerate().map(|(row, &new)| (new, (kept.len(), row))));
+                kept.push(keep(&rows, positions.iter().map(|position| successors.contains_key(position)))?);
+                Ok(())
+            })?;
+        }
+        let mut spool = self.spool.into_inner().0.into_inner().context(spooling)?.into_inner().context(spooling)?;
+        spool.rewind().context(spooling)?;
+        Ok(Difference { stale, applied, fresh, spool, placement: self.placement, kept, predecessors })
+    }
+}
+
+/// The rows for which `wanted` is true.
+pub fn keep(rows: &RecordBatch, wanted: impl Iterator<Item = bool>) -> Result<RecordBatch> {
+    Ok(filter_record_batch(rows, &BooleanArray::from(wanted.collect::<Vec<_>>()))?)
+}
+
+impl Part for &Merge {
+    fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>> {
+        let mut spool = self.spool.lock();
+        spool.0.write(rows).context(spooling)?;
+        let first = spool.1;
+        spool.1 += rows.num_rows() as u64;
+        drop(spool);
+        self.print(&self.prints, rows, first..).map(|()| Vec::new())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Difference {
+    /// The numbers of the stored rows that are replaced or deleted.
+    pub stale: RoaringTreemap,
+    pub applied: Applied,
+    fresh: RoaringTreemap,
+    spool: File,
+    placement: Placement,
+    kept: Vec<RecordBatch>,
+    /// For an incoming row, the batch and row in `kept` that it replaces.
+    predecessors: HashMap<u64, (usize, usize)>,
+}
+
+impl Difference {
+    /// Gives `each` the new and the changed rows, with all the table's columns.
+    pub fn fresh_rows(&self, mut each: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        if self.fresh.is_empty() {
+            return Ok(());
+        }
+        let mut first = 0;
+        for rows in StreamReader::try_new(BufReader::new(&self.spool), None).context(spooling)? {
+            let rows = rows.context(spooling)?;
+            let span = first..first + rows.num_rows() as u64;
+            first = span.end;
+            let rows = keep(&rows, span.clone().map(|position| self.fresh.contains(position)))?;
+            each(self.placement.complete(&rows, |at| {
+                let null = new_null_array(&self.placement.whole.columns[at].ty.arrow(), 1);
+                let sources: Vec<&dyn Array> =
+                    self.kept.iter().map(|old| old.column(at).as_ref()).chain([null.as_ref()]).collect();
+                let origin = |position| self.predecessors.get(&position).copied().unwrap_or((self.kept.len(), 0));
+                Ok(interleave(
+                    &sources,
+                    &span.clone().filter(|&position| self.fresh.contains(position)).map(origin).collect::<Vec<_>>(),
+                )?)
+            })?)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Parquet, for single files and for the lake.
+
+mod read;
+mod write;
+
+use std::collections::HashMap;
+
+pub use read::{DataFile, ParquetScan, describe};
+use towpath_core::{Column, Type};
+pub use write::{ParquetOutput, Written};
+
+/// What neither Parquet nor Delta can say about a table, under the keys that hold it in their metadata.
+const TYPE: &str = "towpath.type";
+const MAX_CHARS: &str = "towpath.maxChars";
+const DIGITS: &str = "towpath.digits";
+pub const KEY: &str = "towpath.key";
+
+/// A column's metadata, as far as its stored type does not tell it.
+pub fn annotations(column: &Column) -> HashMap<String, String> {
+    let ty = (column.ty.is_carried_as_text() && column.ty != Type::Text).then(|| (TYPE, column.ty.to_string()));
+    let max_chars = column.limits.max_chars.map(|chars| (MAX_CHARS, chars.to_string()));
+    let digits = column
+        .limits
+        .digits
+        .filter(|_| column.ty == Type::Numeric)
+        .map(|(precision, scale)| (DIGITS, format!("{precision},{scale}")));
+    [ty, max_chars, digits].into_iter().flatten().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// Reads [`annotations`] back into a column.
+pub fn annotated(mut column: Column, metadata: impl Fn(&str) -> Option<String>) -> Column {
+    if column.ty == Type::Text || (matches!(column.ty, Type::Decimal(..)) && metadata(TYPE).is_some()) {
+        column.ty = metadata(TYPE)
+            .and_then(|name| name.parse().ok())
+            .filter(|ty: &Type| ty.is_carried_as_text())
+            .unwrap_or(Type::Text);
+        column.limits.max_chars = metadata(MAX_CHARS).and_then(|chars| chars.parse().ok());
+        let digits = |text: String| {
+            text.split_once(',').and_then(|(precision, scale)| precision.parse().ok().zip(scale.parse().ok()))
+        };
+        column.limits.digits = metadata(DIGITS).and_then(digits);
+    }
+    column
+}

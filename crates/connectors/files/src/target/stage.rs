@@ -1,0 +1,228 @@
+//! Every load of a file makes it anew: the stored rows that stay, then the incoming ones.
+
+use std::path::PathBuf;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use towpath_core::text::{self, json};
+use towpath_core::{
+    Applied, Column, ColumnBuilder, ColumnView, Error, Flaw, Limits, Mode, Part, Result, ScanRequest, Stage, Table,
+    Type, Write, fit,
+};
+
+use super::output::Output;
+use super::{FileTransaction, Sealed};
+use crate::merge::{Merge, Placement, keep};
+use crate::{FileOptions, Format, source};
+
+pub struct FileStage<'a> {
+    transaction: &'a FileTransaction<'a>,
+    path: Option<PathBuf>,
+    layout: Table,
+    output: Output,
+    stored: Option<Stored>,
+    merge: Option<(Merge, bool)>,
+}
+
+/// The file as it is. Text is carried over as it is spelled, and never through an inferred type.
+struct Stored {
+    path: PathBuf,
+    options: FileOptions,
+    placement: Placement,
+    /// The incoming columns as the file has them.
+    carried: Table,
+}
+
+impl Stored {
+    fn open(path: PathBuf, format: Format, mut options: FileOptions, incoming: &Table) -> Result<Self> {
+        let mut whole = source::describe(std::slice::from_ref(&path), &incoming.name, &options)?.unwrap_or_default();
+        if format != Format::Parquet {
+            let separator = crate::text::open(&path, format, &options)?.separator;
+            options.separator = separator.map(|byte| char::from(byte).into());
+        }
+        if format.is_json() {
+            // An object may leave out any key.
+            let new: Vec<_> = incoming
+                .column_names()
+                .filter(|name| whole.position(name).is_none())
+                .map(|name| Column::new(name, Type::Json))
+                .collect();
+            whole.columns.extend(new);
+        }
+        loop {
+            for column in whole.columns.iter_mut().filter(|_| format != Format::Parquet) {
+                column.ty = if format.is_json() { Type::Json } else { Type::Text };
+            }
+            let request = Self::request(&whole);
+            source::scan(vec![path.clone()], options.clone(), request.clone())?.read_all(&mut |_| Ok(()))?;
+            if !request.findings.apply(&mut whole) {
+                break;
+            }
+        }
+        let carried = whole.columns_for(incoming)?;
+        // Nothing checks that an appended key is new.
+        whole.key.clear();
+        Ok(Self { placement: Placement::new(whole, &carried)?, path, options, carried })
+    }
+
+    fn request(whole: &Table) -> ScanRequest {
+        ScanRequest { reading_back: true, ..ScanRequest::whole(whole.clone()) }
+    }
+
+    fn read(&self, each: &mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()> {
+        let mut first = 0;
+        source::scan(vec![self.path.clone()], self.options.clone(), Self::request(&self.placement.whole))?.read_all(
+            &mut |changes| {
+                if let Some(flaw) = changes.flaws.first() {
+                    return Err(Error::failed(format!(
+                        "{}, line {}: {}",
+                        self.path.display(),
+                        changes.lines[flaw.row],
+                        flaw.reason
+                    )));
+                }
+                let positions: Vec<_> = (first..).take(changes.rows.num_rows()).collect();
+                first += positions.len() as u64;
+                each(changes.rows, &positions)
+            },
+        )
+    }
+}
+
+/// A column as the text or the JSON that a file has for it.
+fn carry(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
+    if to != Type::Json {
+        return fit::convert(array, from, to, &mut Vec::new());
+    }
+    let (view, mut builder) = (ColumnView::new(array, from), ColumnBuilder::new(to));
+    for row in 0..array.len() {
+        if view.is_null(row) {
+            builder.push_null()
+        } else {
+            builder.push_with(|out| json::write_value(&view, row, out))
+        }
+    }
+    builder.finish()
+}
+
+fn write_all(part: &mut dyn Part, rows: &RecordBatch) -> Result<()> {
+    part.write(rows)?.pop().map_or(Ok(()), |flaw| Err(Error::failed(flaw.reason)))
+}
+
+impl<'a> FileStage<'a> {
+    pub fn create(transaction: &'a FileTransaction<'a>, Write { table, existing, mode, .. }: Write) -> Result<Self> {
+        let (path, options) = (transaction.path(&table.name)?, transaction.files.options_for(&table.name));
+        let format = path
+            .as_ref()
+            .map_or(Ok(options.format.unwrap_or(Format::Csv)), |path| source::format_of(path, &options))?;
+        let kept = path.clone().filter(|_| existing.is_some() && mode != Mode::Replace);
+        let stored = kept.map(|path| Stored::open(path, format, options.clone(), &table)).transpose()?;
+        let mut layout = table;
+        for column in &mut layout.columns {
+            let Limits { max_chars, digits, .. } = column.limits;
+            column.limits = if format == Format::Parquet {
+                Limits { max_chars, digits, ..Limits::default() }
+            } else {
+                Limits::default()
+            };
+        }
+        let Some(stored) = stored else {
+            let output = Output::create(path.as_deref(), layout.clone(), format, &options)?;
+            return Ok(Self { transaction, path, layout, output, stored: None, merge: None });
+        };
+        if format == Format::Parquet {
+            layout = stored.carried.clone();
+        }
+        let mut whole = stored.placement.whole.clone();
+        let merge = match mode {
+            Mode::Merge { delete_missing } => {
+                whole.key.clone_from(&stored.carried.key);
+                Some((Merge::new(stored.carried.clone(), stored.placement.clone())?, delete_missing))
+            }
+            _ => None,
+        };
+        let output = Output::create(path.as_deref(), whole, format, &stored.options)?;
+        if merge.is_none() {
+            let slice = match &mode {
+                Mode::Slice { column, value } => {
+                    let (at, ty) =
+                        (stored.placement.whole.require(column)?, layout.columns[layout.require(column)?].ty);
+                    let own = stored.placement.whole.columns[at].ty;
+                    Some((at, arrow::array::Scalar::new(carry(&text::repeated(Some(value), ty, 1)?, ty, own)?)))
+                }
+                _ => None,
+            };
+            let mut part = output.part(0);
+            stored.read(&mut |rows, _| match &slice {
+                Some((at, value)) => write_all(
+                    &mut *part,
+                    &keep(&rows, arrow::compute::kernels::cmp::distinct(rows.column(*at), value)?.values().iter())?,
+                ),
+                None => write_all(&mut *part, &rows),
+            })?;
+            part.finish()?;
+        }
+        Ok(Self { transaction, path, layout, output, stored: Some(stored), merge })
+    }
+}
+
+impl Stage for FileStage<'_> {
+    fn layout(&self) -> &Table {
+        &self.layout
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+
+    fn part(&self, number: usize) -> Result<Box<dyn Part + '_>> {
+        let Some(stored) = &self.stored else { return Ok(self.output.part(number)) };
+        let inner = match &self.merge {
+            Some((merge, _)) => Box::new(merge),
+            None => self.output.part(number + 1),
+        };
+        Ok(Box::new(CarryingPart { inner, layout: &self.layout, stored, completes: self.merge.is_none() }))
+    }
+
+    fn seal(self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
+        let mut applied = Applied::default();
+        if let (Some((merge, delete_missing)), Some(stored)) = (self.merge, &self.stored) {
+            let difference = merge.compare(&|each| stored.read(each), delete_missing)?;
+            let mut part = self.output.part(0);
+            stored.read(&mut |rows, positions| {
+                write_all(
+                    &mut *part,
+                    &keep(&rows, positions.iter().map(|&position| !difference.stale.contains(position)))?,
+                )
+            })?;
+            difference.fresh_rows(|rows| write_all(&mut *part, &rows))?;
+            part.finish()?;
+            applied = difference.applied;
+        }
+        let sealed =
+            Sealed { name: self.layout.name, file: self.output.finish()?, path: self.path, applied, checkpoint };
+        self.transaction.sealed.lock().push(sealed);
+        Ok(())
+    }
+}
+
+struct CarryingPart<'a> {
+    inner: Box<dyn Part + 'a>,
+    layout: &'a Table,
+    stored: &'a Stored,
+    /// Whether `inner` wants all the file's columns.
+    completes: bool,
+}
+
+impl Part for CarryingPart<'_> {
+    fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>> {
+        let types = self.layout.columns.iter().zip(&self.stored.carried.columns);
+        let arrays = rows.columns().iter().zip(types).map(|(array, (from, to))| carry(array, from.ty, to.ty));
+        let rows = RecordBatch::try_new(self.stored.carried.schema(), arrays.collect::<Result<_>>()?)?;
+        let flaws = self.inner.write(&if self.completes { self.stored.placement.with_nulls(&rows)? } else { rows })?;
+        Ok(flaws.into_iter().map(|flaw| Flaw { column: None, ..flaw }).collect())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.inner.finish()
+    }
+}

@@ -1,0 +1,187 @@
+//! One entry of a table's log: made ready out of sight, then published by a link that only one writer can make.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use deltalake_core::kernel::{Action, Add, Remove};
+use serde_json::{Value, json};
+use towpath_core::{Applied, Context, Error, Result, Table, Type, failpoint};
+use towpath_files::disk::{self, Pending};
+use towpath_files::parquet::KEY;
+
+use crate::log::{self, LogFile, Snapshot};
+use crate::schema;
+
+const CHECKPOINT_EVERY: u64 = 20;
+pub const VECTORS: &str = "deletionVectors";
+const ZONELESS: &str = "timestampNtz";
+
+pub fn checkpoint_property(flow: &str) -> String {
+    format!("towpath.checkpoint.{flow}")
+}
+
+pub struct Commit {
+    pub folder: PathBuf,
+    /// Where files wait for the commit.
+    pub workshop: PathBuf,
+    pub base: Option<Arc<Snapshot>>,
+    /// All the table's columns, and the key that it will have.
+    pub table: Table,
+    pub partition_columns: Vec<String>,
+    pub operation: &'static str,
+    pub added: Vec<LogFile>,
+    pub removed: Vec<LogFile>,
+    /// Synced files, and their paths within the table.
+    pub pending: Vec<(Pending, String)>,
+    pub applied: Applied,
+    pub checkpoint: Option<(String, String)>,
+}
+
+/// Refuses a table whose rules another program set and we would not keep.
+pub fn check_writable(snapshot: &Snapshot) -> Result<()> {
+    const KEPT: [&str; 6] = [VECTORS, ZONELESS, "appendOnly", "invariants", "vacuumProtocolCheck", "variantType"];
+    let schema = snapshot.metadata["schemaString"].as_str().unwrap_or_default();
+    let fields: Value = serde_json::from_str(schema).unwrap_or_default();
+    let features = snapshot.protocol["writerFeatures"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let is_rule = |(name, value): &(&String, &String)| {
+        name.starts_with("delta.constraints.")
+            || (["delta.appendOnly", "delta.enableChangeDataFeed"].contains(&name.as_str()) && *value == "true")
+    };
+    let mut foreign_types = snapshot
+        .table
+        .columns
+        .iter()
+        .enumerate()
+        .filter(|(at, column)| fields["fields"][at]["type"] != schema::type_name(column.ty));
+    let obstacle = (features.filter(|feature| !KEPT.contains(feature)).map(str::to_owned).next())
+        .or_else(|| snapshot.properties.iter().find(is_rule).map(|(name, _)| name.clone()))
+        .or_else(|| {
+            ["delta.invariants", "delta.generationExpression", "delta.identity"]
+                .into_iter()
+                .find(|rule| schema.contains(rule))
+                .map(str::to_owned)
+        })
+        .or_else(|| foreign_types.next().map(|(_, column)| format!("the type of `{}`", column.name)));
+    obstacle.map_or(Ok(()), |what| {
+        Err(Error::failed(format!("Towpath cannot write {}, as it does not support {what}", snapshot.folder.display())))
+    })
+}
+
+impl Commit {
+    /// The `protocol` action, if the table needs a feature that it lacks.
+    fn protocol(&self) -> Option<Value> {
+        let known = self.base.as_ref().map(|base| &base.protocol);
+        let listed = |list: &str| {
+            known
+                .and_then(|known| known[list].as_array())
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .collect::<BTreeSet<_>>()
+        };
+        let zoneless = self.table.columns.iter().any(|column| column.ty == Type::Timestamp).then_some(ZONELESS);
+        let needed: BTreeSet<_> = zoneless.into_iter().chain(self.has_vectors().then_some(VECTORS)).collect();
+        if needed.is_subset(&listed("readerFeatures")) {
+            return known.is_none().then(|| json!({"minReaderVersion": 1, "minWriterVersion": 2}));
+        }
+        let writer = &(&listed("writerFeatures") | &needed) | &BTreeSet::from(["appendOnly", "invariants"]);
+        Some(
+            json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": &listed("readerFeatures") | &needed, "writerFeatures": writer}),
+        )
+    }
+
+    fn has_vectors(&self) -> bool {
+        self.added.iter().any(|file| file.vector.is_some())
+    }
+
+    /// The `metaData` action, if it changes. Checkpoints are table properties: those outlive the cleaning
+    /// of old log entries, and go back with the data when a table is restored.
+    fn metadata(&self, now: i64) -> Result<Option<Value>> {
+        let mut properties = self.base.as_ref().map_or_else(BTreeMap::new, |base| base.properties.clone());
+        properties.insert(log::FORMAT.0.to_owned(), log::FORMAT.1.to_owned());
+        properties.insert(KEY.to_owned(), json!(self.table.key).to_string());
+        properties.extend(self.checkpoint.as_ref().map(|(flow, state)| (checkpoint_property(flow), state.clone())));
+        properties.extend(self.has_vectors().then(|| ("delta.enableDeletionVectors".to_owned(), "true".to_owned())));
+        let mut metadata = match &self.base {
+            Some(base) if base.properties == properties => return Ok(None),
+            Some(base) => base.metadata.clone(),
+            None => json!({
+                "id": uuid::Uuid::new_v4().to_string(),
+                "format": {"provider": "parquet", "options": {}},
+                "schemaString": schema::to_json(&self.table)?.to_string(),
+                "partitionColumns": self.partition_columns,
+                "createdTime": now,
+            }),
+        };
+        metadata["configuration"] = json!(properties);
+        Ok(Some(metadata))
+    }
+
+    /// Writes the entry, still out of sight. `None` if it would change nothing.
+    pub fn entry(&self) -> Result<Option<Pending>> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let mut actions = Vec::from_iter(self.protocol().map(|protocol| json!({"protocol": protocol})));
+        actions.extend(self.metadata(now)?.map(|metadata| json!({"metaData": metadata})));
+        actions.extend(self.removed.iter().cloned().map(|LogFile { path, partition, size, vector, .. }| {
+            let (partition_values, size, deletion_timestamp) = (Some(partition), Some(size), Some(now));
+            let remove = Remove {
+                path,
+                partition_values,
+                size,
+                deletion_timestamp,
+                deletion_vector: vector,
+                ..Remove::default()
+            };
+            json!(Action::Remove(Remove { data_change: true, extended_file_metadata: Some(true), ..remove }))
+        }));
+        actions.extend(self.added.iter().cloned().map(|LogFile { path, partition, size, statistics, vector }| {
+            let add = Add {
+                path,
+                partition_values: partition,
+                size,
+                stats: statistics,
+                deletion_vector: vector,
+                ..Add::default()
+            };
+            json!(Action::Add(Add { data_change: true, modification_time: now, ..add }))
+        }));
+        if actions.is_empty() {
+            return Ok(None);
+        }
+        let engine = concat!("towpath/", env!("CARGO_PKG_VERSION"));
+        actions.insert(0, json!({"commitInfo": {"timestamp": now, "operation": self.operation, "operationParameters": {}, "engineInfo": engine}}));
+        let lines: String = actions.iter().map(|action| format!("{action}\n")).collect();
+        Pending::holding(self.workshop.join("commit"), lines.as_bytes()).map(Some)
+    }
+
+    pub fn publish(self, entry: Pending) -> Result<()> {
+        let (version, log_folder) =
+            (self.base.as_ref().map_or(0, |base| base.version + 1), self.folder.join(log::FOLDER));
+        let mut folders = BTreeSet::new();
+        for (file, path) in self.pending {
+            let path = self.folder.join(path);
+            if folders.insert(disk::folder_of(&path).to_owned()) {
+                disk::make_folder(disk::folder_of(&path))?;
+            }
+            file.move_to(&path)?;
+        }
+        folders.iter().try_for_each(|folder| disk::sync_folder(folder))?;
+        disk::make_folder(&log_folder)?;
+        failpoint::reach("before-commit");
+        match std::fs::hard_link(entry.path(), log::entry(&self.folder, version)) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                return Err(Error::failed(format!("another program changed {} during the run", self.table.name))
+                    .hint("run again"));
+            }
+            linked => linked.context(|| format!("cannot write in {}", log_folder.display()))?,
+        }
+        disk::sync_folder(&log_folder)?;
+        failpoint::reach("after-commit");
+        if version > 0 && version % CHECKPOINT_EVERY == 0 {
+            // The commit stands, and the table is whole without a checkpoint.
+            let _ = log::write_checkpoint(&self.folder, version);
+        }
+        Ok(())
+    }
+}

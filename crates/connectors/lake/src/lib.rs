@@ -1,0 +1,90 @@
+//! The lake: a folder with one Delta table for each table.
+//!
+//! `deltalake` reads the log and makes its checkpoints. The data files and the commits are our own, since
+//! they must be synced to disk, written on all cores, and able to carry deletion vectors.
+
+mod commit;
+mod log;
+mod schema;
+mod stage;
+mod statistics;
+mod transaction;
+mod vectors;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use towpath_core::{Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction, text};
+use towpath_files::disk;
+use towpath_files::parquet::ParquetScan;
+
+use log::Snapshot;
+
+pub struct Lake {
+    folder: PathBuf,
+    deletion_vectors: bool,
+    /// Replaying a log is slow beside checking that it has not grown.
+    snapshots: Mutex<HashMap<PathBuf, Arc<Snapshot>>>,
+}
+
+impl Lake {
+    pub fn new(folder: PathBuf, deletion_vectors: bool) -> Self {
+        Self { folder, deletion_vectors, snapshots: Mutex::default() }
+    }
+
+    pub fn is_table(folder: &Path) -> bool {
+        let is_entry =
+            |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes().first().is_some_and(u8::is_ascii_digit);
+        std::fs::read_dir(folder.join(log::FOLDER)).is_ok_and(|entries| entries.flatten().any(is_entry))
+    }
+
+    fn snapshot(&self, name: &TableName) -> Result<Option<Arc<Snapshot>>> {
+        let folder = disk::table_path(&self.folder, name)?;
+        if let Some(known) = self.snapshots.lock().get(&folder).filter(|known| known.is_current()) {
+            return Ok(Some(known.clone()));
+        }
+        if !Self::is_table(&folder) {
+            return Ok(None);
+        }
+        let snapshot = Arc::new(Snapshot::load(&folder, name)?);
+        self.snapshots.lock().insert(folder, snapshot.clone());
+        Ok(Some(snapshot))
+    }
+}
+
+impl Source for Lake {
+    fn tables(&self, schema: Option<&str>) -> Result<Vec<String>> {
+        let tables = disk::entries(&self.folder, schema)?.into_iter().filter(|folder| Self::is_table(folder));
+        Ok(tables.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())).collect())
+    }
+
+    fn describe(&self, name: &TableName) -> Result<Option<Table>> {
+        Ok(self.snapshot(name)?.map(|snapshot| snapshot.table.clone()))
+    }
+
+    fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>> {
+        let snapshot =
+            self.snapshot(&request.table.name)?.ok_or_else(|| towpath_core::Error::failed("the table is gone"))?;
+        let wanted = snapshot.files.iter().filter(|file| {
+            request.filter.may_match(&|column, value| {
+                let ty = request.table.column(column)?.ty;
+                let own = text::ordinal(file.partition.get(column)?.as_deref()?, ty)?;
+                Some([own, own, text::ordinal(value, ty)?])
+            })
+        });
+        let files = wanted.map(|file| snapshot.data_file(file)).collect::<Result<_>>()?;
+        Ok(Box::new(ParquetScan::new(files, request)))
+    }
+}
+
+impl Target for Lake {
+    fn system(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
+        Ok(Box::new(transaction::LakeTransaction::new(self)))
+    }
+}

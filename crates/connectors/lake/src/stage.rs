@@ -1,0 +1,308 @@
+//! Turns one load into the files that a commit adds and removes.
+
+use std::collections::HashMap;
+
+use arrow::array::{RecordBatch, Scalar};
+use arrow::compute::kernels::cmp::not_distinct;
+use roaring::RoaringTreemap;
+use towpath_core::prints::Prints;
+use towpath_core::{Applied, Context, Error, Flaw, Mode, Part, Result, ScanRequest, Stage, Table, Write, text};
+use towpath_files::disk::{self, Pending};
+use towpath_files::merge::{Merge, Placement};
+use towpath_files::parquet::{self, DataFile, ParquetOutput, Written};
+
+use crate::commit::Commit;
+use crate::log::LogFile;
+use crate::transaction::LakeTransaction;
+use crate::{schema, statistics, vectors};
+
+const FILE_BYTES: usize = 128 << 20;
+/// A file is rewritten once one row in this many is dead. Until then a deletion vector marks them.
+const REWRITE_AT_ONE_IN: u64 = 3;
+/// A stored row's number is its file's above these bits, and its position in the file below them.
+const POSITION_BITS: u32 = 40;
+
+pub struct LakeStage<'a> {
+    transaction: &'a LakeTransaction<'a>,
+    mode: Mode,
+    layout: Table,
+    placement: Placement,
+    /// The columns that the data files hold: all but a partition's.
+    in_files: Vec<usize>,
+    output: ParquetOutput,
+    merge: Option<Merge>,
+    commit: Commit,
+}
+
+impl<'a> LakeStage<'a> {
+    pub fn create(transaction: &'a LakeTransaction<'a>, Write { table: incoming, mode, .. }: Write) -> Result<Self> {
+        let (base, workshop) = transaction.claimed(&incoming.name)?;
+        let slice_column = if let Mode::Slice { column, .. } = &mode { Some(column) } else { None };
+        let (mut table, partition_columns) = match &base {
+            Some(base) => (base.table.clone(), base.partition_columns.clone()),
+            None => (
+                schema::to_json(&incoming).map(|_| incoming.clone())?,
+                Vec::from_iter(slice_column.filter(|_| incoming.columns.len() > 1).cloned()),
+            ),
+        };
+        let layout = schema::stored(&table).columns_for(&incoming)?;
+        if matches!(mode, Mode::Replace | Mode::Merge { .. }) {
+            table.key.clone_from(&layout.key);
+        }
+        let is_sliced =
+            |column: &String| slice_column.is_some_and(|sliced| table.position(sliced) == table.position(column));
+        if !partition_columns.iter().all(is_sliced) {
+            let by = partition_columns.join(", ");
+            return Err(Error::failed(format!(
+                "{} is partitioned by {by}, so only the load {{partition: {by}}} can write it",
+                table.name
+            )));
+        }
+        let placement = Placement::new(schema::stored(&table), &layout)?;
+        let in_files: Vec<_> =
+            (0..table.columns.len()).filter(|&at| !partition_columns.contains(&table.columns[at].name)).collect();
+        let (folder, id) = (workshop.clone(), uuid::Uuid::new_v4());
+        let name = move |number| folder.join(format!("part-{number:05}-{id}.snappy.parquet"));
+        let output =
+            ParquetOutput::new(Table { key: Vec::new(), ..placement.whole.project(&in_files) }, FILE_BYTES, name);
+        let has_rows = base.as_ref().is_some_and(|base| !base.files.is_empty());
+        let merge = (has_rows && matches!(mode, Mode::Merge { .. }))
+            .then(|| Merge::new(layout.clone(), placement.clone()))
+            .transpose()?;
+        let (added, removed, pending, applied, checkpoint) = Default::default();
+        let (folder, operation) =
+            (disk::table_path(&transaction.lake.folder, &table.name)?, if merge.is_some() { "MERGE" } else { "WRITE" });
+        let commit = Commit {
+            folder,
+            workshop,
+            base,
+            table,
+            partition_columns,
+            operation,
+            added,
+            removed,
+            pending,
+            applied,
+            checkpoint,
+        };
+        Ok(Self { transaction, mode, layout, placement, in_files, output, merge, commit })
+    }
+
+    /// Gives `each` the live rows of `files`, with these of the table's columns, and their numbers.
+    fn read(
+        &self,
+        files: &[DataFile],
+        columns: &[usize],
+        each: &mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>,
+    ) -> Result<()> {
+        let request = ScanRequest::columns(&self.placement.whole, columns);
+        files.iter().zip(0u64..).try_for_each(|(file, number)| {
+            file.read_positions(&request, |rows, positions| {
+                if request.findings.has_revisions() {
+                    return Err(Error::failed(format!(
+                        "{} holds a value that its column's type cannot",
+                        file.path.display()
+                    )));
+                }
+                each(rows, &positions.iter().map(|position| number << POSITION_BITS | position).collect::<Vec<_>>())
+            })
+        })
+    }
+
+    /// Takes `stale` rows out of their files: by a deletion vector if they are few, else by writing the others again.
+    /// Returns the files that go, and those that come back with a vector.
+    fn retire(
+        &self,
+        logged: &[LogFile],
+        files: &mut [DataFile],
+        stale: &RoaringTreemap,
+        part: &mut dyn Part,
+    ) -> Result<Vec<(LogFile, Option<Marked>)>> {
+        let mut dead = HashMap::<usize, RoaringTreemap>::new();
+        for number in stale {
+            dead.entry((number >> POSITION_BITS) as usize).or_default().insert(number & ((1 << POSITION_BITS) - 1));
+        }
+        let mut retired = Vec::new();
+        for (at, file) in files.iter_mut().enumerate() {
+            let Some(dead) = dead.remove(&at) else { continue };
+            file.deleted |= dead;
+            let rows = parquet::describe(&file.path)?.estimated_rows.unwrap_or(0);
+            let marked = if self.transaction.lake.deletion_vectors && file.deleted.len() * REWRITE_AT_ONE_IN < rows {
+                let (name, bytes, vector) = vectors::encode(&file.deleted)?;
+                let statistics = Some(statistics::loosened(logged[at].statistics.as_deref(), rows));
+                let file = LogFile { statistics, vector: Some(vector), ..logged[at].clone() };
+                Some(Marked { file, vector: (Pending::holding(self.commit.workshop.join(&name), &bytes)?, name) })
+            } else {
+                self.read(std::slice::from_ref(file), &self.in_files, &mut |rows, _| part.write(&rows).map(drop))?;
+                None
+            };
+            retired.push((logged[at].clone(), marked));
+        }
+        Ok(retired)
+    }
+
+    /// The numbers of the rows whose `column` has `value`, in a table that is not partitioned by it.
+    fn rows_with(&self, files: &[DataFile], column: usize, value: &str) -> Result<RoaringTreemap> {
+        let (value, mut found) = (
+            Scalar::new(text::repeated(Some(value), self.placement.whole.columns[column].ty, 1)?),
+            RoaringTreemap::new(),
+        );
+        self.read(files, &[column], &mut |rows, numbers| {
+            found.extend(not_distinct(rows.column(0), &value)?.values().set_indices().map(|row| numbers[row]));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// Works out what happens to the stored files, and writes the rows that a merge brings or a rewrite keeps.
+    fn settle_stored(&mut self) -> Result<()> {
+        let Some(base) = self.commit.base.clone() else { return Ok(()) };
+        let data_files = || base.files.iter().map(|file| base.data_file(file)).collect::<Result<Vec<_>>>();
+        let (merge, mut part) = (self.merge.take(), self.output.last_part());
+        let whole = |file: &LogFile| (file.clone(), None);
+        let mut applied = Applied::default();
+        let retired = match (&self.mode, merge) {
+            (Mode::Replace, _) => base.files.iter().map(whole).collect(),
+            (Mode::Slice { column, value }, _) => match base.partition_columns.first() {
+                Some(column) => base
+                    .files
+                    .iter()
+                    .filter(|file| file.partition.get(column) == Some(&Some(value.clone())))
+                    .map(whole)
+                    .collect(),
+                None => {
+                    let mut files = data_files()?;
+                    let stale = self.rows_with(&files, self.placement.whole.require(column)?, value)?;
+                    self.retire(&base.files, &mut files, &stale, &mut *part)?
+                }
+            },
+            (Mode::Merge { delete_missing }, Some(merge)) => {
+                let mut files = data_files()?;
+                let difference = merge.compare(&|each| self.read(&files, &self.in_files, each), *delete_missing)?;
+                let retired = self.retire(&base.files, &mut files, &difference.stale, &mut *part)?;
+                difference.fresh_rows(|rows| part.write(&rows).map(drop))?;
+                applied = difference.applied;
+                retired
+            }
+            _ => Vec::new(),
+        };
+        part.finish()?;
+        self.commit.applied = applied;
+        for (file, marked) in retired {
+            self.commit.removed.push(file);
+            if let Some(Marked { file, vector }) = marked {
+                self.commit.added.push(file);
+                self.commit.pending.push(vector);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A data file with a new deletion vector.
+struct Marked {
+    file: LogFile,
+    vector: (Pending, String),
+}
+
+/// Does for added rows what a database's primary key would.
+fn check_unique(whole: &Table, files: &[DataFile]) -> Result<()> {
+    let (prints, request) = (Prints::of(whole)?, ScanRequest::columns(whole, &whole.key_positions()));
+    for file in files {
+        file.read_positions(&request, |rows, positions| prints.add(rows.columns(), positions, 0..))?;
+    }
+    prints.compare(None, |rows, _| match rows {
+        [first, _, ..] => {
+            Err(Error::failed(format!("{} already has a row with {}", whole.name, prints.show(first.key)?))
+                .hint("`upsert` updates the rows whose keys are already there"))
+        }
+        _ => Ok(()),
+    })
+}
+
+impl Stage for LakeStage<'_> {
+    fn layout(&self) -> &Table {
+        &self.layout
+    }
+
+    fn waits(&self) -> bool {
+        false
+    }
+
+    fn part(&self, number: usize) -> Result<Box<dyn Part + '_>> {
+        Ok(match &self.merge {
+            Some(merge) => Box::new(merge),
+            None => Box::new(LakePart { stage: self, inner: self.output.part(number) }),
+        })
+    }
+
+    fn seal(mut self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
+        self.settle_stored()?;
+        let Self { transaction, mode, placement, in_files, output, mut commit, .. } = *self;
+        let partition: HashMap<_, _> = match &mode {
+            Mode::Slice { value, .. } => {
+                commit.partition_columns.iter().map(|column| (column.clone(), Some(value.clone()))).collect()
+            }
+            _ => HashMap::new(),
+        };
+        let is_plain = |letter: char| letter.is_alphanumeric() || "-_".contains(letter);
+        let folder: String = partition
+            .iter()
+            .map(|(column, value)| {
+                [column.as_str(), value.as_deref().unwrap_or_default()]
+                    .map(|text| text.replace(|letter| !is_plain(letter), "_"))
+                    .join("=")
+                    + "/"
+            })
+            .collect();
+        let (schema, stored) = (output.schema().clone(), placement.whole.project(&in_files));
+        let written = output.finish(false)?;
+
+        let key = &placement.whole.key;
+        let may_collide = mode == Mode::Append || matches!(&mode, Mode::Slice { column, .. } if !key.contains(column));
+        if let Some(base) = commit.base.as_ref().filter(|_| may_collide && !key.is_empty()) {
+            let staying =
+                base.files.iter().filter(|file| !commit.removed.iter().any(|removed| removed.path == file.path));
+            let mut files = staying.map(|file| base.data_file(file)).collect::<Result<Vec<_>>>()?;
+            files.extend(
+                written.iter().map(|new| DataFile {
+                    constants: partition.clone(),
+                    ..DataFile::whole(new.file.path().to_owned())
+                }),
+            );
+            check_unique(&placement.whole, &files)?;
+        }
+        for Written { file, metadata } in written {
+            let path = format!("{folder}{}", file.path().file_name().unwrap_or_default().to_string_lossy());
+            let size = file.path().metadata().context(|| file.writing())?.len() as i64;
+            let statistics = Some(statistics::of(&stored, &schema, &metadata));
+            commit.added.push(LogFile {
+                path: path.clone(),
+                partition: partition.clone(),
+                size,
+                statistics,
+                vector: None,
+            });
+            commit.pending.push((file, path));
+        }
+        commit.checkpoint = checkpoint;
+        let entry = commit.entry()?;
+        transaction.sealed.lock().push((commit, entry));
+        Ok(())
+    }
+}
+
+struct LakePart<'a> {
+    stage: &'a LakeStage<'a>,
+    inner: Box<dyn Part + 'a>,
+}
+
+impl Part for LakePart<'_> {
+    fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>> {
+        self.inner.write(&self.stage.placement.with_nulls(rows)?.project(&self.stage.in_files)?)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.inner.finish()
+    }
+}

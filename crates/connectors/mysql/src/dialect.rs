@@ -1,0 +1,146 @@
+use std::sync::OnceLock;
+
+use towpath_core::{Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
+use towpath_sql::net::Address;
+use towpath_sql::{Dialect, Pool, References, Session, Snapshot, Syntax};
+
+use crate::client::Client;
+use crate::{catalog, split, types};
+
+/// Collations that tell all text apart, trailing spaces included: MySQL's and MariaDB's.
+const EXACT: [&str; 2] = ["utf8mb4_0900_bin", "utf8mb4_nopad_bin"];
+
+pub struct MySql {
+    pub address: Address,
+    pub collations: OnceLock<Vec<String>>,
+}
+
+pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'\'');
+    for piece in text.split_inclusive(|byte| matches!(byte, b'\'' | b'\\')) {
+        out.extend_from_slice(piece);
+        out.extend(piece.last().filter(|byte| matches!(byte, b'\'' | b'\\')));
+    }
+    out.push(b'\'');
+}
+
+impl Dialect for MySql {
+    type Session = Client;
+
+    const SYNTAX: Syntax = Syntax {
+        system: "MySQL",
+        quote: '`',
+        name_bytes: usize::MAX,
+        begin: &["BEGIN"],
+        unlock: Some("SELECT RELEASE_ALL_LOCKS()"),
+        null_safe_equal: ["", " <=> ", ""],
+        create_scratch: "CREATE TABLE",
+        insert_option: "",
+        table_options: " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4",
+        on_same_id: "ON DUPLICATE KEY UPDATE",
+        updates_by_join: true,
+        analyze: None,
+        stages_privately: false,
+        transactional_ddl: false,
+        clustered: true,
+    };
+
+    fn connect(&self, _for_writing: bool) -> Result<Client> {
+        Client::connect(&self.address)
+    }
+
+    fn tables(&self, client: &mut Client, schema: Option<&str>) -> Result<Vec<String>> {
+        catalog::tables(client, schema)
+    }
+
+    fn describe(&self, client: &mut Client, name: &TableName) -> Result<Option<Table>> {
+        catalog::describe(client, name)
+    }
+
+    fn references(&self, client: &mut Client, name: &TableName) -> Result<References> {
+        catalog::references(client, name)
+    }
+
+    fn declare(&self, client: &mut Client, incoming: &Table) -> Result<Vec<Column>> {
+        let collations = match self.collations.get() {
+            Some(known) => known,
+            None => {
+                let listed = client.query("SELECT collation_name FROM information_schema.collations")?;
+                self.collations.get_or_init(|| listed.concat())
+            }
+        };
+        let has = |collation: &str| collations.iter().any(|known| known == collation);
+        let exact = EXACT.into_iter().find(|collation| has(collation)).unwrap_or("utf8mb4_bin");
+        let columns = incoming.columns.iter().zip(types::declarations(incoming, exact)).map(|(column, foreign)| {
+            let is_key = incoming.key.contains(&column.name);
+            let declaration =
+                match column.declared_in(Self::SYNTAX.system).map(|own| (own, types::split_collation(own))) {
+                    // MySQL and MariaDB each have types and collations that the other lacks.
+                    Some(("uuid" | "inet4" | "inet6", _)) if !client.is_mariadb => foreign,
+                    Some((own, _)) if is_key && !types::can_index(own) => foreign,
+                    Some((_, (ty, Some(collation)))) if !has(collation) => {
+                        types::collated(ty, if is_key { exact } else { "" })
+                    }
+                    Some((own, _)) => own.to_owned(),
+                    None => foreign,
+                };
+            types::column(&column.name, &declaration, column.nullable, client.is_mariadb)
+        });
+        Ok(columns.collect())
+    }
+
+    fn lock(&self, client: &mut Client, name: &TableName) -> Result<Option<FileLock>> {
+        let (schema, table) = (catalog::schema(name.schema.as_deref()), Self::string(&name.name));
+        let sql =
+            format!("SELECT GET_LOCK(CONCAT('towpath ', LEFT(SHA2(CONCAT_WS('.', {schema}, {table}), 256), 48)), 0)");
+        if client.value(&sql)?.as_deref() == Some("1") { Ok(None) } else { Err(Error::busy(name)) }
+    }
+
+    fn check_writable(&self, client: &mut Client, name: &TableName) -> Result<()> {
+        catalog::check_transactional(client, name)
+    }
+
+    fn snapshot<'a>(&self, pool: &'a Pool<Self>, request: &ScanRequest) -> Result<Snapshot<'a, Self>> {
+        split::snapshot(pool, request)
+    }
+
+    fn select(column: &Column) -> String {
+        Self::quote(&column.name)
+    }
+
+    /// The server refuses to compare a column with text that its character set lacks.
+    fn compares(column: &Column, value: &str) -> bool {
+        column.ty != Type::Text
+            || types::collation(column).is_some_and(|collation| value.is_ascii() || collation.starts_with("utf8mb4"))
+    }
+
+    /// A zero date is read as NULL.
+    fn keeps_nulls(column: &Column) -> bool {
+        !column.ty.has_date()
+    }
+
+    fn differs(column: &Column, a: &str, b: &str) -> String {
+        match column.ty {
+            Type::Text | Type::Json | Type::Binary => format!("NOT (CAST({a} AS BINARY) <=> CAST({b} AS BINARY))"),
+            _ => format!("NOT ({a} <=> {b})"),
+        }
+    }
+
+    fn folds(column: &Column) -> bool {
+        types::collation(column).is_some_and(|collation| !EXACT.contains(&collation))
+    }
+
+    fn string(text: &str) -> String {
+        let mut literal = Vec::new();
+        write_string(text.as_bytes(), &mut literal);
+        String::from_utf8_lossy(&literal).into_owned()
+    }
+
+    fn can_index(column: &Column) -> bool {
+        column.declared_in(Self::SYNTAX.system).is_some_and(types::can_index)
+    }
+
+    fn rename(from: &TableName, to: &TableName) -> String {
+        format!("RENAME TABLE {} TO {}", Self::table(from), Self::table(to))
+    }
+}

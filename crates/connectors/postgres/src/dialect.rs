@@ -1,0 +1,151 @@
+use towpath_core::{Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
+use towpath_sql::net::Address;
+use towpath_sql::{Dialect, Pool, References, Session, Snapshot, Syntax, ranges};
+
+use crate::client::Client;
+use crate::{catalog, types};
+
+/// Pages of 8 kB in one split: at most about 32 MB, and at least enough to be worth a connection.
+const SPLIT_PAGES: std::ops::RangeInclusive<u64> = 256..=4096;
+
+pub struct Postgres {
+    pub address: Address,
+}
+
+impl Dialect for Postgres {
+    type Session = Client;
+
+    const SYNTAX: Syntax = Syntax {
+        system: "PostgreSQL",
+        quote: '"',
+        name_bytes: 63,
+        begin: &[
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit TO DEFAULT; SET CONSTRAINTS ALL DEFERRED",
+        ],
+        unlock: Some("SELECT pg_advisory_unlock_all()"),
+        null_safe_equal: ["ARRAY[", "] = ARRAY[", "]"],
+        create_scratch: "CREATE UNLOGGED TABLE",
+        insert_option: "OVERRIDING SYSTEM VALUE ",
+        table_options: "",
+        on_same_id: "ON CONFLICT (id) DO UPDATE SET",
+        updates_by_join: false,
+        analyze: Some("ANALYZE"),
+        stages_privately: false,
+        transactional_ddl: true,
+        clustered: false,
+    };
+
+    fn connect(&self, _for_writing: bool) -> Result<Client> {
+        Client::connect(&self.address)
+    }
+
+    fn tables(&self, client: &mut Client, schema: Option<&str>) -> Result<Vec<String>> {
+        catalog::tables(client, schema)
+    }
+
+    fn describe(&self, client: &mut Client, name: &TableName) -> Result<Option<Table>> {
+        catalog::describe(client, name)
+    }
+
+    fn references(&self, client: &mut Client, name: &TableName) -> Result<References> {
+        catalog::references(client, name)
+    }
+
+    fn declare(&self, client: &mut Client, incoming: &Table) -> Result<Vec<Column>> {
+        let declare = |column: &Column| {
+            let declaration = match column.declared_in(Self::SYNTAX.system) {
+                Some(own) if types::known_type(own).is_some() || catalog::has_type(client, own)? => own.to_owned(),
+                _ => types::declaration(column),
+            };
+            Ok(types::column(&column.name, &declaration, column.nullable))
+        };
+        incoming.columns.iter().map(declare).collect()
+    }
+
+    fn lock(&self, client: &mut Client, name: &TableName) -> Result<Option<FileLock>> {
+        let (schema, table) = (catalog::schema(name.schema.as_deref()), Self::string(&name.name));
+        let sql =
+            format!("SELECT pg_try_advisory_lock(hashtextextended(concat('towpath ', {schema}, '.', {table}), 0))");
+        if client.value(&sql)?.as_deref() == Some("t") { Ok(None) } else { Err(Error::busy(name)) }
+    }
+
+    fn check_writable(&self, client: &mut Client, name: &TableName) -> Result<()> {
+        match client.value(&format!("SELECT relkind FROM pg_class WHERE oid = {}", catalog::oid(name)))?.as_deref() {
+            Some("v" | "m") => Err(Error::failed(format!("{name} is a view, not a table"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Splits by physical position, which needs no key, compares no values and cannot be skewed.
+    fn snapshot<'a>(&self, pool: &'a Pool<Self>, request: &ScanRequest) -> Result<Snapshot<'a, Self>> {
+        const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+        let (name, mut first) = (&request.table.name, pool.lease()?);
+        // With a filter the server may have an index, which each split would have to walk again.
+        if request.workers == 1 || first.version < 14 || request.filter != Default::default() {
+            return Ok(Snapshot { sessions: vec![first], conditions: Vec::new() });
+        }
+        let oid = catalog::oid(name);
+        let pages = first.value(&format!(
+            "SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int FROM pg_class \
+             WHERE oid IN (SELECT {oid} UNION SELECT relid FROM pg_partition_tree({oid}))"
+        ))?;
+        let pages: u64 = pages.and_then(|pages| pages.parse().ok()).unwrap_or(0);
+        let step = (pages / (request.workers as u64 * 4)).clamp(*SPLIT_PAGES.start(), *SPLIT_PAGES.end());
+        let bounds: Vec<_> = (1..pages / step).map(|split| format!("'({},0)'", split * step)).collect();
+        let mut sessions = Vec::new();
+        if !bounds.is_empty() {
+            // Each session touches the table, so that nothing can truncate or rewrite it between splits.
+            let touch = format!("SELECT FROM {} LIMIT 0", Self::table(name));
+            let id = first.value(&format!("{BEGIN}; {touch}; SELECT pg_export_snapshot()"))?.unwrap_or_default();
+            let join = format!(
+                "{BEGIN}; SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 1000; {touch}",
+                Self::string(&id)
+            );
+            // A session that cannot connect or would queue behind a schema change is done without.
+            let joined = (1..request.workers.min(bounds.len() + 1)).map_while(|_| {
+                let mut session = pool.lease().ok()?;
+                session.execute(&join).ok().map(|_| session)
+            });
+            sessions.extend(joined);
+        }
+        sessions.push(first);
+        Ok(Snapshot { sessions, conditions: ranges("ctid", &bounds) })
+    }
+
+    fn select(column: &Column) -> String {
+        let name = Self::quote(&column.name);
+        match types::type_name(column).as_str() {
+            "text" | "character varying" | "character" | "bpchar" => name,
+            // Its cast to text would add a netmask.
+            "inet" => format!("textin(inet_out({name}))"),
+            "money" if column.ty == Type::Text => format!("{name}::numeric::text"),
+            "money" => format!("{name}::numeric"),
+            _ if column.ty.is_carried_as_text() => format!("{name}::text"),
+            _ => name,
+        }
+    }
+
+    fn compares(_column: &Column, _value: &str) -> bool {
+        true
+    }
+
+    fn keeps_nulls(_column: &Column) -> bool {
+        true
+    }
+
+    fn differs(column: &Column, a: &str, b: &str) -> String {
+        // Some types have no equality, and others have one that overlooks a difference.
+        let cast = if column.ty.is_carried_as_text() { "::text COLLATE \"C\"" } else { "" };
+        format!("{a}{cast} IS DISTINCT FROM {b}{cast}")
+    }
+
+    fn folds(column: &Column) -> bool {
+        types::type_name(column).ends_with("citext")
+    }
+
+    fn key_name(client: &mut Client, table: &TableName) -> Result<Option<String>> {
+        let name = table.sibling(format!("{}_pkey", table.name));
+        let is_free = client.value(&format!("SELECT {} IS NULL", catalog::oid(&name)))?.as_deref() == Some("t");
+        Ok((is_free && name.name.len() <= Self::SYNTAX.name_bytes).then_some(name.name))
+    }
+}

@@ -1,0 +1,17 @@
+//! PostgreSQL 12 and later, by binary COPY in both directions.
+
+mod catalog;
+mod client;
+mod decode;
+mod dialect;
+mod encode;
+mod login;
+mod types;
+
+use towpath_core::{Connector, Result};
+use towpath_sql::Database;
+use towpath_sql::net::Address;
+
+pub fn open(url: &str) -> Result<Box<dyn Connector>> {
+    Ok(Box::new(Database::new(dialect::Postgres { address: Address::parse(url, 5432, "postgres", "PGPASSWORD")? })))
+}

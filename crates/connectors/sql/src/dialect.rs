@@ -1,0 +1,168 @@
+use arrow::array::RecordBatch;
+use towpath_core::{Column, Emit, FileLock, Native, Result, ScanRequest, Table, TableName};
+
+use crate::{Lease, Pool};
+
+/// One row of a catalog query, as text. NULL is empty.
+pub type Row = Vec<String>;
+
+/// One connection.
+pub trait Session: Send {
+    /// Runs a statement, and returns the number of rows that it changed.
+    fn execute(&mut self, sql: &str) -> Result<u64>;
+
+    fn query(&mut self, sql: &str) -> Result<Vec<Row>>;
+
+    /// Runs a query for the request's columns on the fastest path that there is.
+    fn read(&mut self, sql: &str, request: &ScanRequest, emit: Emit<'_>) -> Result<()>;
+
+    /// Adds all the rows to a staging table, or none. A value that the server refuses, or would
+    /// change, is an error of the kind [`Refused`](towpath_core::ErrorKind::Refused).
+    fn load(&mut self, staging: &str, layout: &Table, rows: &RecordBatch) -> Result<()>;
+
+    /// Ends any open transaction, and says whether the session can be used again.
+    fn reset(&mut self) -> bool;
+
+    /// The first value of a query's first row.
+    fn value(&mut self, sql: &str) -> Result<Option<String>> {
+        Ok(self.query(sql)?.into_iter().flatten().next())
+    }
+}
+
+/// What differs between databases and can be said as data.
+pub struct Syntax {
+    /// The system's name, for messages and for [`Native`].
+    pub system: &'static str,
+    pub quote: char,
+    /// The longest name in bytes, where the server would cut a longer one.
+    pub name_bytes: usize,
+    /// Starts a transaction whose commit is durable.
+    pub begin: &'static [&'static str],
+    /// Gives up every lock that the session took, sooner than the server would see the session end.
+    pub unlock: Option<&'static str>,
+    /// What stands before, between and after two values to let NULL equal NULL, and still drive a join.
+    pub null_safe_equal: [&'static str; 3],
+    /// Starts the statement that makes a staging table whose rows will be copied out again.
+    pub create_scratch: &'static str,
+    /// What stands between an INSERT's columns and its SELECT.
+    pub insert_option: &'static str,
+    /// What follows the columns in CREATE TABLE.
+    pub table_options: &'static str,
+    /// Turns an INSERT into an update where a row has the same `id`. The assignments follow.
+    pub on_same_id: &'static str,
+    /// An update from another table is `UPDATE a JOIN b`, and not `UPDATE a FROM b`.
+    pub updates_by_join: bool,
+    /// Gathers a staging table's statistics before a join, if the planner needs that.
+    pub analyze: Option<&'static str>,
+    /// Staging tables are temporary, and belong to one session.
+    pub stages_privately: bool,
+    /// A statement such as RENAME does not commit the transaction around it.
+    pub transactional_ddl: bool,
+    /// Rows are stored in key order, so the key is declared before they load and not after.
+    pub clustered: bool,
+}
+
+/// Sessions that all see one moment, and the conditions that divide a table between them.
+pub struct Snapshot<'a, D: Dialect> {
+    pub sessions: Vec<Lease<'a, D>>,
+    /// Empty if the table is read whole.
+    pub conditions: Vec<String>,
+}
+
+/// A table's foreign keys.
+#[derive(Default)]
+pub struct References {
+    /// The names of the tables that it refers to.
+    pub parents: Vec<String>,
+    pub is_referenced: bool,
+}
+
+impl References {
+    /// From rows of a child's name and its parent's.
+    pub fn of(table: &str, pairs: &[Row]) -> Self {
+        let parents = pairs.iter().filter(|pair| pair[0] == table && pair[1] != table).map(|pair| pair[1].clone());
+        Self { parents: parents.collect(), is_referenced: pairs.iter().any(|pair| pair[1] == table) }
+    }
+}
+
+pub trait Dialect: Send + Sync + Sized {
+    type Session: Session;
+    const SYNTAX: Syntax;
+
+    fn connect(&self, for_writing: bool) -> Result<Self::Session>;
+
+    fn tables(&self, session: &mut Self::Session, schema: Option<&str>) -> Result<Vec<String>>;
+
+    fn describe(&self, session: &mut Self::Session, name: &TableName) -> Result<Option<Table>>;
+
+    fn references(&self, session: &mut Self::Session, name: &TableName) -> Result<References>;
+
+    /// The columns that a new table gets for these incoming ones, each with its [`Native`] declaration.
+    fn declare(&self, session: &mut Self::Session, incoming: &Table) -> Result<Vec<Column>>;
+
+    /// Takes the right to write a table. It lasts as long as the session, or as the returned lock.
+    fn lock(&self, session: &mut Self::Session, name: &TableName) -> Result<Option<FileLock>>;
+
+    /// Refuses a table that cannot be changed all or nothing.
+    fn check_writable(&self, session: &mut Self::Session, name: &TableName) -> Result<()>;
+
+    fn snapshot<'a>(&self, pool: &'a Pool<Self>, request: &ScanRequest) -> Result<Snapshot<'a, Self>>;
+
+    /// The expression by which [`Session::read`] gets a column.
+    fn select(column: &Column) -> String;
+
+    /// Whether the server compares this column's values as we do. For text it is enough that equal
+    /// values are equal there too.
+    fn compares(column: &Column, value: &str) -> bool;
+
+    /// Whether every value that is read as NULL is NULL on the server.
+    fn keeps_nulls(column: &Column) -> bool;
+
+    /// A condition that two values of a column differ in any way, NULL being a value.
+    fn differs(column: &Column, a: &str, b: &str) -> String;
+
+    /// Whether the server may take different values of a key column for the same.
+    fn folds(column: &Column) -> bool;
+
+    fn string(text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+
+    /// Whether a key can include the column as it is declared.
+    fn can_index(_column: &Column) -> bool {
+        true
+    }
+
+    /// The name for the key of a new table, if the server would name it after the staging table.
+    fn key_name(_session: &mut Self::Session, _table: &TableName) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn rename(from: &TableName, to: &TableName) -> String {
+        format!("ALTER TABLE {} RENAME TO {}", Self::table(from), Self::quote(&to.name))
+    }
+
+    fn quote(name: &str) -> String {
+        let quote = Self::SYNTAX.quote;
+        format!("{quote}{}{quote}", name.replace(quote, &format!("{quote}{quote}")))
+    }
+
+    fn table(name: &TableName) -> String {
+        name.schema.iter().chain([&name.name]).map(|part| Self::quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    fn list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+        names.into_iter().map(|name| Self::quote(name.as_ref())).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// `column`, marked as declared so in the dialect's system.
+pub fn declared<D: Dialect>(column: Column, declaration: &str) -> Column {
+    Column { native: Some(Native { system: D::SYNTAX.system, declared: declaration.to_owned() }), ..column }
+}
+
+/// The numbers in a declaration's brackets: 15 and 2 for `numeric(15,2)`.
+pub fn arguments(declaration: &str) -> Vec<i32> {
+    let inside = declaration.split_once('(').and_then(|(_, rest)| rest.split_once(')')).unwrap_or_default().0;
+    inside.split(',').map_while(|number| number.trim().parse().ok()).collect()
+}

@@ -1,0 +1,45 @@
+//! Filters as SQL. What the server might judge otherwise than we do is left out, which only reads more.
+
+use towpath_core::{Column, Comparison, Filter, Table, Type};
+
+use crate::Dialect;
+
+pub fn condition<D: Dialect>(filter: &Filter, table: &Table) -> Option<String> {
+    let joined = |parts: Vec<String>, by| (!parts.is_empty()).then(|| format!("({})", parts.join(by)));
+    match filter {
+        Filter::All(parts) => joined(parts.iter().filter_map(|part| condition::<D>(part, table)).collect(), " AND "),
+        Filter::Any(parts) => {
+            joined(parts.iter().map(|part| condition::<D>(part, table)).collect::<Option<_>>()?, " OR ")
+        }
+        Filter::Null { column, is_null } => {
+            let column = table.column(column).filter(|column| !is_null || D::keeps_nulls(column))?;
+            Some(format!("{} IS {}NULL", D::select(column), if *is_null { "" } else { "NOT " }))
+        }
+        Filter::Compare { column, comparison, value } => {
+            let column = table.column(column).filter(|column| D::compares(column, value))?;
+            let is_ordered = column.ty.digits().is_some() || column.ty.has_date();
+            let operator = match comparison {
+                Comparison::Equal if is_ordered || (column.ty == Type::Text && !value.contains('\0')) => "=",
+                Comparison::NotEqual if is_ordered => "<>",
+                Comparison::Less if is_ordered => "<",
+                Comparison::LessOrEqual if is_ordered => "<=",
+                Comparison::Greater if is_ordered => ">",
+                Comparison::GreaterOrEqual if is_ordered => ">=",
+                _ => return None,
+            };
+            Some(format!("{} {operator} {}", D::select(column), literal::<D>(column, value)))
+        }
+    }
+}
+
+/// A value, given in canonical text, as SQL.
+pub fn literal<D: Dialect>(column: &Column, value: &str) -> String {
+    match column.ty {
+        ty if ty.digits().is_some() && value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.')) => {
+            value.to_owned()
+        }
+        // Sessions run in UTC, and not every server reads an offset.
+        Type::Instant if !D::SYNTAX.stages_privately => D::string(value.trim_end_matches("+00:00")),
+        _ => D::string(value),
+    }
+}

@@ -1,0 +1,123 @@
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use rustls::ClientConnection;
+use socket2::{SockRef, TcpKeepalive};
+use towpath_core::{Context, Error, Result};
+
+use super::{Address, tls};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// A socket whose incoming bytes are lent straight from its buffer.
+pub struct Wire {
+    socket: TcpStream,
+    tls: Option<Box<ClientConnection>>,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+}
+
+fn lost(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Error::failed("the server did not answer in time"),
+        io::ErrorKind::UnexpectedEof => Error::failed("the server closed the connection"),
+        _ => Error::failed(format!("the connection failed: {error}")),
+    }
+}
+
+impl Wire {
+    /// Connects. Until [`Wire::logged_in`], a read gives up after the address's timeout.
+    pub fn connect(address: &Address) -> Result<Self> {
+        let hint = |error: Error| error.hint("check the host and the port, and that the server is running");
+        let places =
+            (address.host.as_str(), address.port).to_socket_addrs().context(|| "the host is unknown").map_err(hint)?;
+        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+        for place in places {
+            socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&place, address.connect_timeout));
+        }
+        let socket = socket.map_err(|error| hint(Error::failed(error.to_string())))?;
+        socket.set_nodelay(true).map_err(lost)?;
+        socket.set_read_timeout(Some(address.connect_timeout)).map_err(lost)?;
+        SockRef::from(&socket)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
+            .map_err(lost)?;
+        Ok(Self { socket, tls: None, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0 })
+    }
+
+    pub fn logged_in(&self) -> Result<()> {
+        self.socket.set_read_timeout(None).map_err(lost)
+    }
+
+    pub fn start_tls(&mut self, address: &Address) -> Result<()> {
+        if self.start != self.end {
+            return Err(Error::failed("the server sent data before TLS began"));
+        }
+        let mut client = tls::client(address)?;
+        while client.is_handshaking() {
+            client.complete_io(&mut self.socket).context(|| "TLS failed")?;
+        }
+        self.tls = Some(Box::new(client));
+        Ok(())
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        match &mut self.tls {
+            None => self.socket.write_all(bytes),
+            Some(client) => {
+                let mut stream = rustls::Stream::new(&mut **client, &mut self.socket);
+                stream.write_all(bytes).and_then(|()| stream.flush())
+            }
+        }
+        .map_err(lost)
+    }
+
+    /// The next `N` bytes, which stay in place.
+    #[inline]
+    pub fn peek<const N: usize>(&mut self) -> Result<[u8; N]> {
+        loop {
+            match self.buffer[self.start..self.end].first_chunk() {
+                Some(bytes) => return Ok(*bytes),
+                None => self.fill(N)?,
+            }
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, length: usize) -> Result<&[u8]> {
+        if self.end - self.start < length {
+            self.fill(length)?;
+        }
+        self.start += length;
+        Ok(&self.buffer[self.start - length..self.start])
+    }
+
+    #[cold]
+    fn fill(&mut self, length: usize) -> Result<()> {
+        self.buffer.copy_within(self.start..self.end, 0);
+        (self.start, self.end) = (0, self.end - self.start);
+        while self.end < length {
+            // The buffer grows with what arrives, and not with what a header claims.
+            if self.end == self.buffer.len() {
+                self.buffer.resize(length.min(self.end * 2), 0);
+            }
+            let room = &mut self.buffer[self.end..];
+            let read = match &mut self.tls {
+                None => self.socket.read(room),
+                Some(client) => rustls::Stream::new(&mut **client, &mut self.socket).read(room),
+            };
+            match read {
+                Ok(0) => return Err(lost(io::ErrorKind::UnexpectedEof.into())),
+                Ok(count) => self.end += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(lost(error)),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+use parking_lot::Mutex;
+use towpath_core::{Emit, Error, Result, Scan, ScanRequest, Split, SplitQueue};
+
+use crate::{Dialect, Lease, Pool, Session, Snapshot, filter};
+
+pub struct SqlScan<'a, D: Dialect> {
+    request: ScanRequest,
+    select: String,
+    filter: Option<String>,
+    splits: SplitQueue,
+    readers: usize,
+    sessions: Mutex<Vec<Lease<'a, D>>>,
+}
+
+impl<'a, D: Dialect> SqlScan<'a, D> {
+    pub fn open(pool: &'a Pool<D>, request: ScanRequest) -> Result<Self> {
+        let Snapshot { sessions, conditions } = pool.dialect.snapshot(pool, &request)?;
+        let whole = conditions.is_empty().then_some(None);
+        let splits = SplitQueue::new(conditions.into_iter().map(Some).chain(whole).map(Split::Where));
+        let columns: Vec<_> = request.table.columns.iter().map(D::select).collect();
+        let select = format!("SELECT {} FROM {}", columns.join(", "), D::table(&request.table.name));
+        let filter = filter::condition::<D>(&request.filter, &request.table);
+        Ok(Self { request, select, filter, splits, readers: sessions.len(), sessions: Mutex::new(sessions) })
+    }
+}
+
+impl<D: Dialect> Scan for SqlScan<'_, D> {
+    fn readers(&self) -> usize {
+        self.readers
+    }
+
+    fn next_split(&self) -> Result<Option<Split>> {
+        Ok(self.splits.next())
+    }
+
+    fn read(&self, split: Split, emit: Emit<'_>) -> Result<()> {
+        let Split::Where(range) = split else { unreachable!("an SQL scan makes only conditions") };
+        let conditions: Vec<_> = range.iter().chain(&self.filter).map(|condition| format!("({condition})")).collect();
+        let sql = match conditions.join(" AND ") {
+            all if all.is_empty() => self.select.clone(),
+            all => format!("{} WHERE {all}", self.select),
+        };
+        let mut session = self.sessions.lock().pop().ok_or_else(Error::cancelled)?;
+        session.read(&sql, &self.request, emit)?;
+        self.sessions.lock().push(session);
+        Ok(())
+    }
+}
+
+/// Conditions that cut a column that is never NULL at each of `bounds`. The first and last are open-ended.
+pub fn ranges(column: &str, bounds: &[String]) -> Vec<String> {
+    let (Some(first), Some(last)) = (bounds.first(), bounds.last()) else { return Vec::new() };
+    let between = bounds.windows(2).map(|pair| format!("{column} >= {} AND {column} < {}", pair[0], pair[1]));
+    [format!("{column} < {first}")].into_iter().chain(between).chain([format!("{column} >= {last}")]).collect()
+}

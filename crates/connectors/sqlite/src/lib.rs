@@ -1,0 +1,14 @@
+//! SQLite. A value need not have its column's type there, so each one is checked as it is read.
+
+mod dialect;
+mod session;
+mod types;
+
+use std::path::PathBuf;
+
+use towpath_core::Connector;
+use towpath_sql::Database;
+
+pub fn open(path: PathBuf) -> Box<dyn Connector> {
+    Box::new(Database::new(dialect::Sqlite { path }))
+}

@@ -1,0 +1,133 @@
+use std::fmt::{self, Display};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The call or the project is wrong. Running it again cannot help.
+    Usage,
+    /// The work was tried and failed.
+    Failed,
+    /// The target refused a value. Other rows may still load.
+    Refused,
+    /// The work was given up because something else failed, which has the real message.
+    Cancelled,
+}
+
+/// One message for a person: what went wrong, the particulars, and what to do about it.
+#[derive(Debug, Clone)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub details: Vec<String>,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), details: Vec::new(), hint: None }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "stopped after another failure")
+    }
+
+    pub fn busy(table: impl Display) -> Self {
+        Self::failed(format!("another run is writing {table}")).hint("wait for that run to end, then run again")
+    }
+
+    pub fn detail(mut self, detail: impl Into<String>) -> Self {
+        self.details.push(detail.into());
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts the subject, such as a table or a file, before the message.
+    pub fn about(mut self, subject: impl Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
+    }
+
+    /// Keeps in `slot` the error that says most: the first that is no mere cancellation.
+    pub fn keep_first(self, slot: &mut Option<Self>) {
+        if slot.as_ref().is_none_or(|first| first.kind == ErrorKind::Cancelled) {
+            *slot = Some(self);
+        }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.message.clone();
+        for line in self.details.iter().flat_map(|detail| detail.lines()) {
+            text += &format!("\n  {line}");
+        }
+        if let Some(hint) = &self.hint {
+            text += &format!("\nhint: {hint}");
+        }
+        out.write_str(&hide_passwords(&text))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::failed(error.to_string())
+    }
+}
+
+/// Turns a library's error into ours, saying what was being done.
+pub trait Context<T> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|cause| Error::failed(format!("{}: {cause}", doing())))
+    }
+}
+
+/// Masks the password of each URL in `text`, wherever a message may have quoted one.
+pub fn hide_passwords(text: &str) -> String {
+    let lines = text.split('\n').map(|line| {
+        let mut line = line.to_owned();
+        // A password may hold any character, so it runs to the line's last `@`.
+        if let Some(user) = line.find(":/").map(|at| at + 2)
+            && let Some(end) = line.rfind('@')
+            && let Some(colon) = line.get(user..end).and_then(|login| login.find(':'))
+        {
+            line.replace_range(user + colon + 1..end, "***");
+        }
+        if let Some(start) = line.to_ascii_lowercase().find("password=").map(|at| at + "password=".len()) {
+            let length = line[start..].find(['&', ' ']).unwrap_or(line.len() - start);
+            line.replace_range(start..start + length, "***");
+        }
+        line
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_are_masked_whatever_they_hold() {
+        assert_eq!(hide_passwords("bad mysql://etl:p@ss /#:w@db/shop"), "bad mysql://etl:***@db/shop");
+        assert_eq!(hide_passwords("postgres://db/x?password=abc&a=1"), "postgres://db/x?password=***&a=1");
+        assert_eq!(hide_passwords("postgres://etl@db:5432/x"), "postgres://etl@db:5432/x");
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds the values that a column of the right type would still refuse, cut or round.
+
+use arrow::array::ArrayRef;
+
+use super::Misfit;
+use crate::text::{json, numbers, times};
+use crate::{Cells, Column, ColumnView, Type};
+
+pub fn check(array: &ArrayRef, column: &Column, misfits: &mut Vec<Misfit>) {
+    let (view, limits) = (ColumnView::new(array, column.ty), &column.limits);
+    let mut each = |fault: &mut dyn FnMut(usize) -> Option<String>| {
+        misfits.extend((0..array.len()).filter(|&row| !view.is_null(row)).filter_map(|row| Some((row, fault(row)?))));
+    };
+    let mut buffer = Vec::new();
+    let mut spelled = |row: usize, test: &dyn Fn(&[u8]) -> bool| {
+        buffer.clear();
+        view.write_text(row, &mut buffer);
+        test(&buffer)
+    };
+    let system = column.native.as_ref().map_or("the target", |native| native.system);
+
+    if let Cells::Text(offsets, bytes) = view.cells {
+        if let Some(most) = limits.max_chars.map(|most| most as usize)
+            && offsets.windows(2).map(|pair| pair[1] - pair[0]).max().is_some_and(|longest| longest as usize > most)
+        {
+            each(&mut |row| {
+                let chars = view.bytes(row).iter().filter(|&&byte| byte & 0xC0 != 0x80).count();
+                (chars > most)
+                    .then(|| format!("{} has {chars} characters, and the column holds {most}", view.shown(row)))
+            });
+        }
+        if limits.no_nul && memchr::memchr(0, bytes).is_some() {
+            each(&mut |row| {
+                view.bytes(row).contains(&0).then(|| format!("the text holds a NUL byte, which {system} cannot store"))
+            });
+        }
+        if limits.no_nul && column.ty == Type::Json && memchr::memmem::find(bytes, br"\u0000").is_some() {
+            each(&mut |row| {
+                holds_nul(view.bytes(row)).then(|| format!("the JSON holds a NUL, which {system} cannot store"))
+            });
+        }
+        if let Some(labels) = &limits.labels {
+            each(&mut |row| {
+                let known = labels.iter().any(|label| label.as_bytes() == view.bytes(row));
+                (!known).then(|| format!("{} is none of the column's labels", view.shown(row)))
+            });
+        }
+    }
+    if let Some((precision, scale)) = limits.digits {
+        let fits = |text: &[u8]| numbers::Digits::parse(text).is_none_or(|number| number.fits(precision, scale));
+        each(&mut |row| {
+            (!spelled(row, &fits)).then(|| format!("{} does not fit ({precision},{scale}) digits", view.shown(row)))
+        });
+    }
+    if let Some(digits) = limits.fraction_digits.filter(|&digits| digits < 6) {
+        each(&mut |row| {
+            let micros = view.ordinal(row).or_else(|| times::parse_duration(view.bytes(row)))?;
+            (micros % 10i64.pow(6 - digits) != 0).then(|| {
+                format!("{} would be rounded: the column keeps {digits} decimals of a second", view.shown(row))
+            })
+        });
+    }
+    if limits.no_nan || limits.no_infinity {
+        each(&mut |row| {
+            let value = match view.cells {
+                Cells::Float32(values) => values[row].into(),
+                Cells::Float64(values) => values[row],
+                _ if numbers::is_special(view.bytes(row)) => view.text(row)?.parse().ok()?,
+                _ => return None,
+            };
+            (if f64::is_nan(value) { limits.no_nan } else { limits.no_infinity && value.is_infinite() })
+                .then(|| format!("{system} cannot store {value} in this column"))
+        });
+    }
+    if limits.machine_numbers {
+        let is_kept =
+            |token: &[u8]| !matches!(token.first(), Some(b'-' | b'0'..=b'9')) || numbers::is_machine_number(token);
+        let all_kept = |text: &[u8]| json::tokens(text).all(is_kept);
+        each(&mut |row| (!spelled(row, &all_kept)).then(|| format!("{system} would round {}", view.shown(row))));
+    }
+}
+
+fn holds_nul(document: &[u8]) -> bool {
+    json::tokens(document).any(|token| serde_json::from_slice::<String>(token).is_ok_and(|text| text.contains('\0')))
+}

@@ -1,0 +1,35 @@
+//! What every other crate speaks: tables, changes, errors, and the source and target traits.
+
+mod builder;
+mod changes;
+mod error;
+pub mod failpoint;
+mod filter;
+mod findings;
+pub mod fit;
+mod in_order;
+mod lock;
+pub mod names;
+pub mod prints;
+mod source;
+mod table;
+mod target;
+pub mod text;
+mod types;
+mod view;
+
+pub use builder::{BATCH_ROWS, BatchBuilder, ColumnBuilder};
+pub use changes::{Changes, Flaw};
+pub use error::{Context, Error, ErrorKind, Result, hide_passwords};
+pub use filter::{Comparison, Filter};
+pub use findings::Findings;
+pub use in_order::{InOrder, Slot};
+pub use lock::FileLock;
+pub use source::{Emit, Scan, ScanRequest, Source, Split, SplitQueue};
+pub use table::{Column, Limits, Native, Table, TableName};
+pub use target::{Applied, Connector, Mode, Part, Stage, Target, Transaction, Write};
+pub use types::Type;
+pub use view::{Cells, ColumnView};
+
+/// The prefix of every table that Towpath keeps for itself. No table pattern matches it.
+pub const OWN_PREFIX: &str = "_towpath_";

@@ -1,0 +1,245 @@
+use std::str::FromStr;
+
+pub const POWERS_OF_TEN: [i128; 39] = {
+    let mut powers = [1; 39];
+    let mut at = 1;
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
+
+/// A number in one normal form: `digits` × 10^`exponent`, with no zero at either end of `digits`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Digits {
+    pub negative: bool,
+    pub digits: Vec<u8>,
+    pub exponent: i64,
+}
+
+impl Digits {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (negative, text) = split_sign(text);
+        let (mantissa, exponent) = match text.iter().position(|byte| matches!(byte, b'e' | b'E')) {
+            Some(at) => (&text[..at], str::from_utf8(&text[at + 1..]).ok()?.parse::<i32>().ok()?),
+            None => (text, 0),
+        };
+        let point = mantissa.iter().position(|&byte| byte == b'.').unwrap_or(mantissa.len());
+        let fraction = mantissa.get(point + 1..).unwrap_or_default();
+        let mut digits = [&mantissa[..point], fraction].concat();
+        if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
+            return None;
+        }
+        let Some(last) = digits.iter().rposition(|&digit| digit != b'0') else { return Some(Self::default()) };
+        let exponent = i64::from(exponent) + point as i64 - 1 - last as i64;
+        digits.truncate(last + 1);
+        digits.drain(..digits.iter().position(|&digit| digit != b'0')?);
+        Some(Self { negative, digits, exponent })
+    }
+
+    /// Whether a decimal of this precision and scale holds the number.
+    pub fn fits(&self, precision: u32, scale: i32) -> bool {
+        let shift = self.exponent + i64::from(scale);
+        self.digits.is_empty() || (shift >= 0 && self.digits.len() as i64 + shift <= precision.into())
+    }
+
+    /// One spelling for all numbers that are equal.
+    pub fn write_normal(&self, out: &mut Vec<u8>) {
+        out.extend(self.negative.then_some(b'-'));
+        let whole = self.digits.len() as i64 + self.exponent;
+        match self.exponent {
+            _ if self.digits.is_empty() => out.push(b'0'),
+            0..=40 => out.extend(self.digits.iter().chain(std::iter::repeat_n(&b'0', self.exponent as usize))),
+            ..0 if whole > 0 => {
+                out.extend([&self.digits[..whole as usize], b".", &self.digits[whole as usize..]].concat())
+            }
+            exponent => out.extend(self.digits.iter().copied().chain(format!("e{exponent}").bytes())),
+        }
+    }
+}
+
+#[inline]
+fn split_sign(text: &[u8]) -> (bool, &[u8]) {
+    match text {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] => (false, rest),
+        _ => (false, text),
+    }
+}
+
+/// The unscaled value of a number in its plainest spelling: no plus, no leading zero, no exponent, no
+/// more decimals than `scale`, and at most 18 digits once it has that many.
+#[inline]
+pub fn parse_plain(text: &[u8], scale: u8) -> Option<i64> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let mut value = 0i64;
+    let mut digits = |text: &[u8]| {
+        let leading = text.iter().map(|byte| byte.wrapping_sub(b'0')).take_while(|&digit| digit < 10);
+        leading.inspect(|&digit| value = value.wrapping_mul(10).wrapping_add(digit.into())).count()
+    };
+    let whole = digits(unsigned);
+    let decimals = match &unsigned[whole..] {
+        [] => 0,
+        [b'.', fraction @ ..] if !fraction.is_empty() && digits(fraction) == fraction.len() => fraction.len(),
+        _ => return None,
+    };
+    if whole == 0 || whole + usize::from(scale) > 18 || (unsigned[0] == b'0' && whole > 1) {
+        return None;
+    }
+    let factor = POWERS_OF_TEN[usize::from(scale).checked_sub(decimals)?] as i64;
+    let value = value * factor;
+    Some(if unsigned.len() < text.len() { -value } else { value })
+}
+
+/// The unscaled value of a decimal, if it needs no rounding and has no more than `precision` digits.
+#[inline]
+pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
+    match parse_plain(text, scale).map(i128::from) {
+        Some(value) => (value.abs() < POWERS_OF_TEN[usize::from(precision)]).then_some(value),
+        None => parse_any_decimal(text, precision, scale),
+    }
+}
+
+fn parse_any_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
+    let number = Digits::parse(text).filter(|number| number.fits(precision.into(), scale.into()))?;
+    let value = number.digits.iter().fold(0i128, |value, digit| value * 10 + i128::from(digit - b'0'));
+    let value = value * POWERS_OF_TEN[(number.exponent + i64::from(scale)) as usize];
+    Some(if number.negative { -value } else { value })
+}
+
+/// NaN or an infinity, in any usual spelling.
+pub fn is_special(text: &[u8]) -> bool {
+    let word = split_sign(text).1;
+    [&b"nan"[..], b"inf", b"infinity"].iter().any(|special| word.eq_ignore_ascii_case(special))
+}
+
+/// The float that `text` spells, if that float, printed to as many digits, is `text` again.
+pub fn parse_float<F: Float>(text: &[u8]) -> Option<F> {
+    let value: F = str::from_utf8(text).ok()?.parse().ok()?;
+    let wide: f64 = value.into();
+    if is_special(text) || (text.len() <= F::SAFE_DIGITS && (1e-30..1e30).contains(&wide.abs())) {
+        return Some(value);
+    }
+    if !wide.is_finite() {
+        return None;
+    }
+    let mut shortest = ryu::Buffer::new();
+    let shortest = shortest.format_finite(value).as_bytes();
+    let same = shortest == text || {
+        let given = Digits::parse(text)?;
+        let printed = || format!("{wide:.*e}", given.digits.len().clamp(1, 800) - 1);
+        Digits::parse(shortest)? == given || Digits::parse(printed().as_bytes())? == given
+    };
+    same.then_some(value)
+}
+
+/// Whether a 64-bit integer or float gives this number back.
+pub fn is_machine_number(text: &[u8]) -> bool {
+    let is_integer = || str::from_utf8(text).is_ok_and(|text| text.parse::<i64>().is_ok());
+    let is_float = || {
+        let value = parse_float::<f64>(text).filter(|value| value.is_finite());
+        value.is_some_and(|value| {
+            Digits::parse(ryu::Buffer::new().format_finite(value).as_bytes()) == Digits::parse(text)
+        })
+    };
+    (text.len() <= f64::SAFE_DIGITS && text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-')))
+        || is_integer()
+        || is_float()
+}
+
+pub trait Float: ryu::Float + FromStr + Into<f64> {
+    /// Every decimal of this many digits survives a trip through the type.
+    const SAFE_DIGITS: usize;
+}
+
+impl Float for f32 {
+    const SAFE_DIGITS: usize = 6;
+}
+
+impl Float for f64 {
+    const SAFE_DIGITS: usize = 15;
+}
+
+#[inline]
+pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+pub fn write_float<F: Float>(value: F, out: &mut Vec<u8>) {
+    match ryu::Buffer::new().format(value) {
+        "inf" => out.extend_from_slice(b"Infinity"),
+        "-inf" => out.extend_from_slice(b"-Infinity"),
+        text => match text.split_once('e') {
+            // With its sign, an exponent cannot be taken for part of a code.
+            Some((digits, exponent)) if !exponent.starts_with('-') => {
+                out.extend([digits, "e+", exponent].concat().bytes())
+            }
+            _ => out.extend_from_slice(text.as_bytes()),
+        },
+    }
+}
+
+pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = match u64::try_from(unscaled.unsigned_abs()) {
+        Ok(small) => buffer.format(small).as_bytes(),
+        Err(_) => buffer.format(unscaled.unsigned_abs()).as_bytes(),
+    };
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.into()));
+    if unscaled < 0 {
+        out.push(b'-');
+    }
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if scale > 0 {
+        out.push(b'.');
+        out.resize(out.len() + usize::from(scale) - fraction.len(), b'0');
+        out.extend_from_slice(fraction);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_are_exact_or_refused() {
+        for (text, expected) in [
+            ("1.5", Some(150)),
+            ("-.5", Some(-50)),
+            ("1.500", Some(150)),
+            ("15e-1", Some(150)),
+            ("0.000", Some(0)),
+            ("999.99", Some(99_999)),
+            ("1000", None),
+            ("1.505", None),
+            ("1.2.3", None),
+            (".", None),
+            ("", None),
+            ("1e999999999", None),
+        ] {
+            assert_eq!(parse_decimal(text.as_bytes(), 5, 2), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn decimals_come_back_from_their_text() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let bound = POWERS_OF_TEN[random.usize(1..=38)];
+            let (value, scale, mut text) = (random.i128(1 - bound..bound), random.u8(..=38), Vec::new());
+            write_decimal(value, scale, &mut text);
+            assert_eq!(parse_decimal(&text, 38, scale), Some(value));
+        }
+    }
+
+    #[test]
+    fn floats_never_round() {
+        assert_eq!(parse_float::<f64>(b"0.1"), Some(0.1));
+        assert_eq!(parse_float::<f64>(b"0.10000000000000001"), Some(0.1));
+        assert_eq!(parse_float::<f64>(b"9007199254740993"), None);
+        assert_eq!(parse_float::<f64>(b"1e400"), None);
+        assert_eq!(parse_float::<f64>(b"1e-400"), None);
+        assert_eq!(parse_float::<f32>(b"16777217"), None);
+    }
+}

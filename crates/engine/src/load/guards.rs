@@ -1,0 +1,80 @@
+//! Refuses loads that would wipe or misdate stored rows by accident.
+
+use arrow::array::AsArray;
+use arrow::datatypes::Date32Type;
+use towpath_core::{Comparison, Error, ErrorKind, Result, ScanRequest, Table, Type, fit, text};
+use towpath_deliver::Slice;
+
+use super::Loading;
+use crate::jobs::{Job, Shape};
+
+impl Loading<'_> {
+    /// Whether the table has any row, or any whose date compares so with a slice's.
+    fn has_rows(&self, existing: &Table, within: Option<(&Slice, Comparison)>) -> Result<bool> {
+        if existing.columns.is_empty() {
+            return Ok(true);
+        }
+        let mut request =
+            ScanRequest::columns(existing, &[within.map_or(Ok(0), |(slice, _)| existing.require(&slice.column))?]);
+        let column = &mut request.table.columns[0];
+        column.ty = if existing.inferred { Type::Text } else { column.ty };
+        let (ty, date) = (column.ty, text::ordinal(&self.day.date.to_string(), Type::Date).unwrap_or_default());
+        request.filter =
+            within.filter(|_| ty == Type::Date).map(|(slice, comparison)| slice.filter(comparison)).unwrap_or_default();
+        request.reading_back = true;
+        let found = self.target.scan(request)?.read_all(&mut |changes| {
+            let is_found = match within {
+                None => changes.rows.num_rows() > 0,
+                Some((_, comparison)) => {
+                    let days = fit::convert(changes.rows.column(0), ty, Type::Date, &mut Vec::new())?;
+                    let is_wanted = |day: i32| {
+                        if comparison == Comparison::Equal { i64::from(day) == date } else { i64::from(day) > date }
+                    };
+                    days.as_primitive::<Date32Type>().iter().flatten().any(is_wanted)
+                }
+            };
+            if is_found { Err(Error::cancelled()) } else { Ok(()) }
+        });
+        found.map(|()| false).or_else(|error| if error.kind == ErrorKind::Cancelled { Ok(true) } else { Err(error) })
+    }
+
+    /// Whether the table is to be loaded for this date.
+    pub(super) fn may_load(&self, job: &Job, shape: &Shape, existing: Option<&Table>) -> Result<bool> {
+        let (label, date) = (&job.target_label, self.day.date);
+        if self.options.only_into_empty && existing.map_or(Ok(false), |existing| self.has_rows(existing, None))? {
+            return Err(Error::usage(format!("{label} already has rows"))
+                .hint("say what to do with them: --load replace, append or upsert"));
+        }
+        let Some(slice) = shape.delivery.slice.as_ref().filter(|_| !shape.depends_on_date && !self.options.force)
+        else {
+            return Ok(true);
+        };
+        let is_past = !self.day.is_last
+            || existing.map_or(Ok(false), |existing| self.has_rows(existing, Some((slice, Comparison::Greater))))?;
+        if is_past && !self.day.is_catching_up {
+            let error = Error::failed(format!(
+                "{label} has a later slice than {date}, and {} has only today's state",
+                job.input.label
+            ));
+            return Err(error.hint("--force writes today's state as that date's"));
+        }
+        Ok(!is_past)
+    }
+
+    /// Refuses a load of no rows that would take stored ones away.
+    pub(super) fn check_empty(&self, job: &Job, shape: &Shape, existing: Option<&Table>) -> Result<()> {
+        let Some(existing) = existing.filter(|_| shape.delivery.empties() && !self.flow.allow_empty) else {
+            return Ok(());
+        };
+        let slice = shape.delivery.slice.as_ref();
+        if !self.has_rows(existing, slice.map(|slice| (slice, Comparison::Equal)))? {
+            return Ok(());
+        }
+        let what = slice.map_or(String::new(), |_| format!("the {} slice of ", self.day.date));
+        Err(Error::failed(format!(
+            "{} gave no rows to load, which would empty {what}{}",
+            job.input.label, job.target_label
+        ))
+        .hint("if that is meant, set `allow_empty: true` (--allow-empty)"))
+    }
+}

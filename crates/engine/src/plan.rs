@@ -1,0 +1,99 @@
+//! What a run would do, found without writing anything.
+
+use chrono::NaiveDate;
+use serde::Serialize;
+use towpath_core::{Result, Table};
+use towpath_deliver::Load;
+use towpath_project::{Flow, Location};
+
+use crate::jobs::Job;
+use crate::{Engine, order};
+
+#[derive(Debug, Serialize)]
+pub struct FlowPlan {
+    pub flow: String,
+    pub load: String,
+    /// The flows that write what this one reads.
+    pub needs: Vec<String>,
+    pub tables: Vec<TablePlan>,
+    /// Why the flow would fail.
+    pub problem: Option<String>,
+    #[serde(skip)]
+    pub is_misused: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TablePlan {
+    pub source: String,
+    pub target: String,
+    pub target_exists: bool,
+    pub key: Vec<String>,
+    pub estimated_rows: Option<u64>,
+    pub columns: Vec<ColumnPlan>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ColumnPlan {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: String,
+    pub nullable: bool,
+}
+
+impl Engine {
+    pub fn plan(&self, flows: &[String], date: NaiveDate) -> Result<Vec<FlowPlan>> {
+        let steps = order::steps(&self.project, flows)?;
+        let mut plans = Vec::<FlowPlan>::new();
+        for step in &steps {
+            let planned = self
+                .jobs(step.flow, date)
+                .and_then(|jobs| jobs.iter().map(|job| self.plan_job(step.flow, job, date)).collect());
+            let (tables, problem) = planned.map_or_else(|error| (Vec::new(), Some(error)), |tables| (tables, None));
+            // What a broken flow would make is unknown, so those that read it cannot be judged.
+            let problem = problem.filter(|_| step.needs.iter().all(|&needed| !plans[needed].tables.is_empty()));
+            plans.push(FlowPlan {
+                flow: step.flow.name.clone(),
+                load: step.flow.strategy.load.to_string(),
+                needs: step.needs.iter().map(|&needed| steps[needed].flow.name.clone()).collect(),
+                tables,
+                is_misused: problem.as_ref().is_some_and(|error| error.kind == towpath_core::ErrorKind::Usage),
+                problem: problem.map(|error| error.to_string()),
+            });
+        }
+        Ok(plans)
+    }
+
+    fn plan_job(&self, flow: &Flow, job: &Job, date: NaiveDate) -> Result<TablePlan> {
+        let connection = &flow.to.connection;
+        let existing = if connection.location == Location::Standard {
+            None
+        } else {
+            self.catalog.describe(connection, &job.target)?
+        };
+        let binds = flow.strategy.load != Load::Replace || self.catalog.connector(connection)?.replace_keeps_columns();
+        let binding = existing.as_ref().filter(|existing| binds && !existing.inferred);
+        let incoming = Table { name: job.target.clone(), ..job.shape(binding, date)?.delivery.table };
+        let layout = binding.map_or(Ok(incoming.clone()), |existing| existing.columns_for(&incoming))?;
+        let columns = layout
+            .columns
+            .iter()
+            .map(|column| ColumnPlan {
+                name: column.name.clone(),
+                ty: column.ty.to_string(),
+                nullable: column.nullable,
+            })
+            .collect();
+        let plan = TablePlan {
+            source: job.input.label.clone(),
+            target: job.target_label.clone(),
+            target_exists: existing.is_some(),
+            key: layout.key,
+            estimated_rows: incoming.estimated_rows,
+            columns,
+            notes: incoming.notes.clone(),
+        };
+        self.catalog.plan_table(connection, Table { notes: Vec::new(), ..incoming });
+        Ok(plan)
+    }
+}

@@ -1,0 +1,179 @@
+//! SQL over any connections, run by DataFusion. To the rest of the engine a query is one more source.
+
+mod filters;
+mod provider;
+mod scan;
+mod sql;
+
+use std::sync::{Arc, LazyLock};
+
+use chrono::NaiveDate;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
+use datafusion::common::TableReference;
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
+use parking_lot::Mutex;
+use towpath_core::{Column, ColumnView, Error, ErrorKind, Result, Scan, ScanRequest, Source, Table, TableName, fit};
+use towpath_files::parquet::annotated;
+
+pub use sql::Sql;
+
+use crate::Engine;
+use crate::input::{Feed, Input, Read, Reading};
+use provider::{Provider, Shared};
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().build().expect("threads can be started"));
+
+struct Query {
+    statement: Statement,
+    /// Each table, under the name that the statement has for it.
+    tables: Vec<(TableReference, Arc<Shared>)>,
+    memory: u64,
+    threads: usize,
+}
+
+/// The start of a query's result, as text. NULL is `None`.
+pub struct Preview {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Option<String>>>,
+    pub has_more: bool,
+}
+
+/// Our own error if that is what DataFusion passed on, and otherwise DataFusion's as one of this kind.
+fn failed(kind: ErrorKind, error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(cause) if let Some(own) = cause.downcast_ref::<Error>() => own.clone(),
+        DataFusionError::ResourcesExhausted(_) => {
+            Error::failed("the query needs more memory than it may use").hint("raise --memory")
+        }
+        cause => Error::new(kind, cause.message().trim()),
+    }
+}
+
+impl Query {
+    /// Plans the query for its tables as they are known now.
+    fn plan(&self) -> Result<DataFrame> {
+        let plan = || {
+            let mut config = SessionConfig::new().with_target_partitions(self.threads);
+            let parser = &mut config.options_mut().sql_parser;
+            (parser.enable_ident_normalization, parser.parse_float_as_decimal) = (false, true);
+            let runtime = RuntimeEnvBuilder::new()
+                .with_memory_pool(Arc::new(FairSpillPool::new(self.memory as usize)))
+                .build_arc()?;
+            let context = SessionContext::new_with_config_rt(config, runtime);
+            for (reference, shared) in &self.tables {
+                let name = reference.clone().resolve("datafusion", "public");
+                let catalog = context
+                    .catalog(&name.catalog)
+                    .unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()) as Arc<dyn CatalogProvider>);
+                let schema = catalog.schema(&name.schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+                schema.register_table(name.table.to_string(), Arc::new(Provider::new(shared.clone(), self.threads)))?;
+                catalog.register_schema(&name.schema, schema)?;
+                context.register_catalog(name.catalog.to_string(), catalog);
+            }
+            let state = context.state();
+            RUNTIME.block_on(state.statement_to_plan(self.statement.clone())).map(|plan| DataFrame::new(state, plan))
+        };
+        plan().map_err(|error| failed(ErrorKind::Usage, error).about("the query is wrong"))
+    }
+
+    fn table(&self) -> Result<Table> {
+        let mut table = Table::new(TableName::bare("select"), Vec::new());
+        for field in self.plan()?.schema().fields() {
+            // Two tables of a join may each bring an `id`.
+            let numbered = (2..).map(|number| format!("{}_{number}", field.name()));
+            let name = [field.name().clone()]
+                .into_iter()
+                .chain(numbered)
+                .find(|name| !table.column_names().any(|taken| taken == name));
+            let column = Column::new(name.unwrap_or_default(), fit::type_for(field.data_type()));
+            table.columns.push(annotated(column, |key| field.metadata().get(key).cloned()));
+        }
+        Ok(table)
+    }
+}
+
+impl Source for Query {
+    fn tables(&self, _schema: Option<&str>) -> Result<Vec<String>> {
+        Ok(vec!["select".to_owned()])
+    }
+
+    fn describe(&self, _name: &TableName) -> Result<Option<Table>> {
+        self.table().map(Some)
+    }
+
+    fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>> {
+        Ok(Box::new(scan::QueryScan::start(self, request)?))
+    }
+}
+
+impl Engine {
+    /// `from` is what the query sees as `input`.
+    pub(crate) fn query(&self, sql: &Sql, from: Option<Arc<Input>>, date: NaiveDate) -> Result<Input> {
+        let open = |reference: &TableReference| match (sql::resolve(reference, &self.project, from.is_some())?, &from) {
+            (None, Some(from)) => Ok(from.clone()),
+            (Some(table), _) => {
+                let name =
+                    if table.connection.is_one_table() { self.catalog.matches(&table)?.remove(0) } else { table.name };
+                Ok(Arc::new(Input::one(self.catalog.feed(&table.connection, &name)?)))
+            }
+            (None, None) => Err(Error::usage("`input` needs `from`")),
+        };
+        let inputs = sql::tables(&sql.statement(date, &[])?)?
+            .iter()
+            .map(|reference| Ok((reference.to_string().to_lowercase(), open(reference)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let columns: Vec<_> =
+            inputs.iter().flat_map(|(_, input)| input.table().columns).map(|column| column.name).collect();
+        let statement = sql.statement(date, &columns)?;
+        // Respelling may have changed the case of a table's name.
+        let tables = sql::tables(&statement)?.into_iter().map(|reference| {
+            let mut known = inputs.iter().filter(|(name, _)| *name == reference.to_string().to_lowercase());
+            let input = known
+                .next()
+                .filter(|_| known.next().is_none())
+                .map_or_else(|| open(&reference), |(_, input)| Ok(input.clone()))?;
+            Ok((reference, Arc::new(Shared::new(input))))
+        });
+        let query = Query {
+            tables: tables.collect::<Result<_>>()?,
+            statement,
+            memory: self.resources.memory,
+            threads: self.resources.threads(),
+        };
+        let (label, table) = (from.as_ref().map_or("select".to_owned(), |from| from.label.clone()), query.table()?);
+        Ok(Input::one(Feed::new(label, false, Arc::new(query), table)))
+    }
+
+    /// Runs a query for a person to look at.
+    pub fn preview(&self, sql: &str, date: NaiveDate, most_rows: usize) -> Result<Preview> {
+        let input = self.query(&Sql::parse(sql)?, None, date)?;
+        loop {
+            let (table, rows) = (input.table(), Mutex::new(Vec::new()));
+            let reading = Reading { columns: (0..table.columns.len()).collect(), workers: 1, ..Reading::default() };
+            let read = input.read_batches(&reading, |changes| {
+                crate::load::refuse_flaws(&changes, &table)?;
+                let (views, mut rows) = (ColumnView::all(&changes.rows, &table), rows.lock());
+                rows.extend(
+                    (0..changes.rows.num_rows())
+                        .take(most_rows + 1)
+                        .map(|row| views.iter().map(|view| view.text(row)).collect()),
+                );
+                if rows.len() > most_rows { Err(Error::cancelled()) } else { Ok(()) }
+            });
+            match read {
+                Ok(Read::Revised) => continue,
+                Err(error) if error.kind != ErrorKind::Cancelled => return Err(error),
+                _ => {}
+            }
+            let mut rows = rows.into_inner();
+            let has_more = rows.len() > most_rows;
+            rows.truncate(most_rows);
+            return Ok(Preview { columns: table.columns, rows, has_more });
+        }
+    }
+}

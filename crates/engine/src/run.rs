@@ -1,0 +1,107 @@
+//! Runs flows: independent ones at once, and date after date.
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use chrono::NaiveDate;
+use parking_lot::Mutex;
+use towpath_core::{ErrorKind, Result};
+use towpath_deliver::Load;
+use towpath_ledger::{FlowReport, Status};
+
+use crate::load::{Day, Loaded};
+use crate::order::{self, Step};
+use crate::{Engine, Watcher};
+
+#[derive(Debug, Clone)]
+pub struct RunOptions {
+    /// Empty for all.
+    pub flows: Vec<String>,
+    /// The first business date and the last.
+    pub dates: (NaiveDate, NaiveDate),
+    /// Today's state may be written as the slice of a date before the table's newest.
+    pub force: bool,
+    /// No load was asked for, so a target that has rows is refused.
+    pub only_into_empty: bool,
+}
+
+pub struct Outcome {
+    pub flows: Vec<FlowReport>,
+    /// A flow failed because it is wrong as written.
+    pub is_misused: bool,
+}
+
+impl Engine {
+    pub fn run(&self, options: &RunOptions, watcher: &dyn Watcher) -> Result<Outcome> {
+        let steps = order::steps(&self.project, &options.flows)?;
+        let outcome = Mutex::new(Outcome { flows: Vec::new(), is_misused: false });
+        let (first, last) = options.dates;
+        let mut broken = vec![false; steps.len()];
+        for date in first.iter_days().take_while(|date| *date <= last) {
+            // How each step ended: `None` if it had nothing to do, or else whether it did it.
+            let ended: Vec<OnceLock<Option<bool>>> = steps.iter().map(|_| OnceLock::new()).collect();
+            let run_step = |at: usize| {
+                let step = &steps[at];
+                step.after.iter().for_each(|&earlier| _ = ended[earlier].wait());
+                let ended_as = |result| step.needs.iter().find(|&&needed| ended[needed].get() == Some(&Some(result)));
+                // What does not depend on the date runs once, and again whenever what it reads has changed.
+                let is_due = date == first
+                    || step.uses_date
+                    || matches!(step.flow.strategy.load, Load::Partition(_))
+                    || ended_as(true).is_some();
+                if broken[at] || !is_due {
+                    return broken[at].then_some(false);
+                }
+                let day = Day { date, is_last: date == last, is_catching_up: first < last };
+                let report =
+                    self.run_flow(step, ended_as(false).map(|&needed| &steps[needed]), day, options, watcher, &outcome);
+                watcher.flow_ended(&report);
+                let result = if report.status == Status::Done {
+                    Some(true)
+                } else {
+                    (report.status == Status::Failed || ended_as(false).is_some()).then_some(false)
+                };
+                outcome.lock().flows.push(report);
+                result
+            };
+            // Steps start in order, so whatever one waits for has already started.
+            let positions: Vec<_> = (0..steps.len()).collect();
+            let results = crate::resources::Failure::default()
+                .map(4 * self.resources.tables, &positions, |&at| Ok(*ended[at].get_or_init(|| run_step(at))))?;
+            broken = results.into_iter().map(|result| result == Some(false)).collect();
+        }
+        Ok(outcome.into_inner())
+    }
+
+    fn run_flow(
+        &self,
+        step: &Step,
+        failed_need: Option<&Step>,
+        day: Day,
+        options: &RunOptions,
+        watcher: &dyn Watcher,
+        outcome: &Mutex<Outcome>,
+    ) -> FlowReport {
+        let started = Instant::now();
+        let loaded = match failed_need {
+            Some(needed) => Ok(Loaded::Skipped(format!("it needs `{}`, which did not finish", needed.flow.name))),
+            None => self.load(step.flow, day, options, watcher),
+        };
+        let (status, tables, message) = match loaded {
+            Ok(Loaded::Tables(tables)) => (Status::Done, tables, None),
+            Ok(Loaded::Skipped(why)) => (Status::Skipped, Vec::new(), Some(why)),
+            Err(error) => {
+                outcome.lock().is_misused |= error.kind == ErrorKind::Usage;
+                (Status::Failed, Vec::new(), Some(error.to_string()))
+            }
+        };
+        FlowReport {
+            flow: step.flow.name.clone(),
+            date: day.date.to_string(),
+            status,
+            seconds: started.elapsed().as_secs_f64(),
+            tables,
+            message,
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! One side of a comparison, with its values in the one form that both sides share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::compute::filter_record_batch;
+use parking_lot::Mutex;
+use towpath_core::fit::{self, Fitter};
+use towpath_core::prints::{Prints, hash_rows};
+use towpath_core::text::json;
+use towpath_core::text::numbers::Digits;
+use towpath_core::{Changes, Column, ColumnBuilder, ColumnView, Result, Table, Type};
+use towpath_deliver::Delivery;
+
+use crate::input::{Input, Read, Reading};
+
+#[derive(Clone)]
+pub struct Side<'a> {
+    pub input: &'a Input,
+    pub columns: Vec<usize>,
+    pub delivery: &'a Delivery,
+    /// The columns that are compared, with the types that they are compared in.
+    pub common: &'a Table,
+    /// The target's, if it is a database.
+    pub system: Option<&'static str>,
+    pub workers: usize,
+    pub is_target: bool,
+    /// Rows that do not fit are left out, as the load left them out.
+    pub rejects: bool,
+}
+
+pub struct Cell {
+    pub hash: u64,
+    pub shown: String,
+}
+
+/// A batch with the common columns.
+struct Compared {
+    /// As this side has them, and their types.
+    own: Vec<(ArrayRef, Type)>,
+    /// Converted, and each with a second array for the values that could not be, as their text.
+    normal: Vec<(ArrayRef, Option<ArrayRef>)>,
+    keys: Vec<ArrayRef>,
+    hashes: Vec<u64>,
+}
+
+impl Side<'_> {
+    /// Returns the number of rows rejected, or `None` if the input was revised.
+    fn read(&self, each: impl Fn(Compared) -> Result<()> + Sync) -> Result<Option<u64>> {
+        let reading = Reading {
+            columns: self.columns.clone(),
+            filter: self.delivery.filter(),
+            workers: self.workers,
+            bound_for: self.system,
+            reading_back: self.is_target,
+        };
+        let rejected = AtomicU64::new(0);
+        let read = self.input.read_batches(&reading, |changes| each(self.convert(changes, &rejected)?))?;
+        Ok(matches!(read, Read::Complete(_)).then(|| rejected.into_inner()))
+    }
+
+    fn convert(&self, mut changes: Changes, rejected: &AtomicU64) -> Result<Compared> {
+        let (table, wanted) = (&self.delivery.table, self.delivery.shape(&mut changes)?);
+        let mut rows =
+            wanted.as_ref().map_or(Ok(changes.rows.clone()), |wanted| filter_record_batch(&changes.rows, wanted))?;
+        if self.rejects {
+            changes.flaws.extend(Fitter::new(table, self.common).fit(&changes.rows)?.1);
+            let sound = fit::sound_rows(changes.rows.num_rows(), &changes.flaws);
+            let fitting = filter_record_batch(
+                &changes.rows,
+                &wanted.map_or(Ok(sound.clone()), |wanted| arrow::compute::and(&wanted, &sound))?,
+            )?;
+            rejected.fetch_add((rows.num_rows() - fitting.num_rows()) as u64, Relaxed);
+            rows = fitting;
+        } else {
+            crate::load::refuse_flaws(&changes, table).map_err(|error| error.about(&self.input.label))?;
+        }
+        let own: Vec<_> = self.common.columns.iter().map(|column| own_column(&rows, table, column)).collect();
+        let normal = own
+            .iter()
+            .zip(&self.common.columns)
+            .map(|((array, ty), column)| normalize(array, *ty, column))
+            .collect::<Result<Vec<_>>>()?;
+        let mut hashes = hash_rows(
+            &normal
+                .iter()
+                .zip(&self.common.columns)
+                .map(|((array, _), column)| ColumnView::new(array, column.ty))
+                .collect::<Vec<_>>(),
+            rows.num_rows(),
+        );
+        for misfits in normal.iter().filter_map(|(_, misfits)| misfits.as_ref()) {
+            let marks = hash_rows(&[ColumnView::new(misfits, Type::Text)], rows.num_rows());
+            (0..rows.num_rows())
+                .filter(|&row| misfits.is_valid(row))
+                .for_each(|row| hashes[row] = hashes[row].rotate_left(1) ^ marks[row]);
+        }
+        let keys = match &self.common.key_positions()[..] {
+            [] => vec![Arc::new(hashes.iter().map(|&hash| hash as i64).collect::<Int64Array>()) as ArrayRef],
+            key => key.iter().map(|&at| normal[at].0.clone()).collect(),
+        };
+        Ok(Compared { own, normal, keys, hashes })
+    }
+
+    /// Adds every row to `prints`. Returns the numbers of rows compared and rejected, or `None` if the input was revised.
+    pub fn print(&self, prints: &Prints) -> Result<Option<(u64, u64)>> {
+        let rows = AtomicU64::new(0);
+        let rejected = self.read(|batch| {
+            rows.fetch_add(batch.hashes.len() as u64, Relaxed);
+            prints.add(&batch.keys, &batch.hashes, 0..)
+        })?;
+        Ok(rejected.map(|rejected| (rows.into_inner(), rejected)))
+    }
+
+    /// The rows that have these keys.
+    pub fn fetch<T: Sync>(&self, prints: &Prints, keys: &BTreeMap<Vec<u8>, T>) -> Result<HashMap<Vec<u8>, Vec<Cell>>> {
+        let found = Mutex::new(HashMap::new());
+        self.read(|batch| {
+            for (row, key) in
+                prints.encode(&batch.keys)?.iter().enumerate().filter(|(_, key)| keys.contains_key(key.data()))
+            {
+                let cells = batch.own.iter().zip(&batch.normal).zip(&self.common.columns).map(
+                    |(((own, ty), (normal, misfits)), column)| {
+                        let (array, hashed) = misfits
+                            .as_ref()
+                            .filter(|misfits| misfits.is_valid(row))
+                            .map_or((normal, column.ty), |misfits| (misfits, Type::Text));
+                        Cell {
+                            hash: hash_rows(&[ColumnView::new(&array.slice(row, 1), hashed)], 1)[0],
+                            shown: ColumnView::new(own, *ty).shown(row),
+                        }
+                    },
+                );
+                found.lock().insert(key.data().to_vec(), cells.collect());
+            }
+            Ok(())
+        })?;
+        Ok(found.into_inner())
+    }
+}
+
+fn own_column(rows: &RecordBatch, table: &Table, column: &Column) -> (ArrayRef, Type) {
+    match table.position(&column.name) {
+        Some(at) => (rows.column(at).clone(), table.columns[at].ty),
+        None => (new_null_array(&column.ty.arrow(), rows.num_rows()), column.ty),
+    }
+}
+
+/// Converts a column, and gives one spelling to values that a target may respell.
+fn normalize(array: &ArrayRef, ty: Type, column: &Column) -> Result<(ArrayRef, Option<ArrayRef>)> {
+    let mut misfits = Vec::new();
+    let mut converted = fit::convert(array, ty, column.ty, &mut misfits)?;
+    if matches!(column.ty, Type::Json | Type::Numeric) || (column.limits.padded && column.ty == Type::Text) {
+        let mut builder = ColumnBuilder::new(column.ty);
+        for text in converted.as_string::<i32>() {
+            match (text, column.ty) {
+                (None, _) => builder.push_null(),
+                (Some(text), Type::Json) => builder.push_with(|out| json::write_normal(text, out)),
+                (Some(text), Type::Numeric) if let Some(number) = Digits::parse(text.as_bytes()) => {
+                    builder.push_with(|out| number.write_normal(out))
+                }
+                (Some(text), _) => builder.push_bytes(text.trim_end_matches(' ').as_bytes()),
+            }
+        }
+        converted = builder.finish()?;
+    }
+    let spelled = (!misfits.is_empty()).then(|| {
+        let (view, mut texts) = (ColumnView::new(array, ty), vec![None; array.len()]);
+        misfits.iter().for_each(|(row, _)| texts[*row] = view.text(*row));
+        Arc::new(arrow::array::StringArray::from(texts)) as ArrayRef
+    });
+    Ok((converted, spelled))
+}

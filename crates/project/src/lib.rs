@@ -1,0 +1,116 @@
+//! A project's YAML, as validated and typed settings. Nothing here connects to anything.
+
+mod connection;
+mod flow;
+mod pattern;
+mod variables;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use chrono_tz::Tz;
+use towpath_core::{Context, Error, Result, names};
+
+pub use connection::{Connection, Location};
+pub use flow::{Flow, OnError, Reference};
+pub use pattern::Pattern;
+pub use towpath_files::TABLE;
+
+pub const FILE: &str = "towpath.yaml";
+
+#[derive(Debug, Clone)]
+pub struct Project {
+    pub folder: PathBuf,
+    /// For business dates.
+    pub timezone: Tz,
+    pub connections: Vec<Connection>,
+    pub flows: Vec<Flow>,
+    /// A hash of the project's files.
+    pub version: String,
+}
+
+impl Default for Project {
+    fn default() -> Self {
+        Self {
+            folder: PathBuf::new(),
+            timezone: Tz::UTC,
+            connections: Vec::new(),
+            flows: Vec::new(),
+            version: String::new(),
+        }
+    }
+}
+
+impl Project {
+    /// The nearest folder with a project file, from the current one upwards, as a relative path.
+    pub fn find() -> Option<PathBuf> {
+        let depth = std::env::current_dir().ok()?.components().count();
+        (0..depth)
+            .map(|up| PathBuf::from_iter(std::iter::repeat_n("..", up)))
+            .find(|folder| folder.join(FILE).is_file())
+    }
+
+    pub fn load(folder: &Path) -> Result<Self> {
+        let mut project = Self { folder: folder.to_owned(), ..Self::default() };
+        let mut texts = String::new();
+        let main = folder.join(FILE);
+        let file: yaml::ProjectFile = yaml::parse(&main, &read(&main, &mut texts)?)?;
+        if let Some(zone) = file.timezone {
+            project.timezone = zone.value.parse().map_err(|_| {
+                let hint = names::suggest(&zone.value, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
+                yaml::located(Error::usage(format!("there is no time zone `{}`", zone.value)).hint(hint), &main, &zone)
+            })?;
+        }
+        for (name, entry) in file.connections.unwrap_or_default() {
+            let connection = entry
+                .value
+                .resolve(&name, folder)
+                .map_err(|error| yaml::located(error.about(format_args!("connection `{name}`")), &main, &entry))?;
+            project.connections.push(connection);
+        }
+        project.add_flows(&main, file.flows, &mut texts)?;
+        let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+        for path in towpath_files::disk::entries(&folder.join("flows"), None)?.into_iter().filter(is_yaml) {
+            let file: yaml::FlowsFile = yaml::parse(&path, &read(&path, &mut texts)?)?;
+            project.add_flows(&path, file.flows, &mut texts)?;
+        }
+        project.version = names::digest(&texts);
+        Ok(project)
+    }
+
+    fn add_flows(&mut self, path: &Path, flows: yaml::Flows, texts: &mut String) -> Result<()> {
+        for (name, entry) in flows.unwrap_or_default() {
+            let flow = match self.flows.iter().any(|flow| flow.name == name) {
+                true => Err(Error::usage("another file has a flow of this name")),
+                false => entry.value.resolve(&name, self, texts),
+            };
+            self.flows
+                .push(flow.map_err(|error| yaml::located(error.about(format_args!("flow `{name}`")), path, &entry))?);
+        }
+        Ok(())
+    }
+
+    pub fn connection(&self, name: &str) -> Result<&Connection> {
+        let known = self.connections.iter().map(|connection| connection.name.as_str());
+        let found = names::find(name, known.clone()).map(|at| &self.connections[at]);
+        found.ok_or_else(|| Error::usage(format!("there is no connection `{name}`")).hint(names::suggest(name, known)))
+    }
+
+    /// Refuses a name that is no flow's.
+    pub fn check_flow_names(&self, wanted: &[String]) -> Result<()> {
+        let known = self.flows.iter().map(|flow| flow.name.as_str());
+        let unknown = wanted.iter().find(|name| !known.clone().any(|flow| flow == *name));
+        unknown.map_or(Ok(()), |name| {
+            Err(Error::usage(format!("there is no flow `{name}`")).hint(names::suggest(name, known)))
+        })
+    }
+}
+
+/// Reads one of the project's files, and adds it to `texts`.
+fn read(path: &Path, texts: &mut String) -> Result<String> {
+    let text = std::fs::read_to_string(path)
+        .context(|| format!("cannot read {}", path.display()))
+        .map_err(|error| Error::usage(error.message))?;
+    texts.push_str(&text);
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,250 @@
+//! The project's files as they are written.
+
+use std::fmt;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::Spanned;
+use towpath_core::text::times::DateOrder;
+use towpath_core::{Error, Result, names};
+use towpath_deliver::{Load, Missing, Strategy};
+use towpath_files::{FileOptions, Files, Format, Kind};
+
+use crate::variables::expand;
+use crate::{Connection, Flow, Location, OnError, Pattern, Project, Reference, TABLE};
+
+pub type Flows = Option<IndexMap<String, Spanned<FlowEntry>>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProjectFile {
+    pub timezone: Option<Spanned<String>>,
+    pub connections: Option<IndexMap<String, Spanned<Short<ConnectionEntry>>>>,
+    pub flows: Flows,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FlowsFile {
+    pub flows: Flows,
+}
+
+/// A struct that also has the options for files. Serde cannot both flatten them and refuse unknown keys.
+macro_rules! with_file_options {
+    ($name:ident { $($field:ident: $ty:ty),* $(,)? }) => {
+        #[derive(Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($field: Option<$ty>,)*
+            format: Option<Format>,
+            encoding: Option<String>,
+            separator: Option<String>,
+            header: Option<bool>,
+            skip_lines: Option<usize>,
+            quotes: Option<bool>,
+            date_order: Option<DateOrder>,
+        }
+
+        impl $name {
+            fn file_options(&self) -> FileOptions {
+                let &Self { format, header, skip_lines, quotes, date_order, .. } = self;
+                let (encoding, separator) = (self.encoding.clone(), self.separator.clone());
+                FileOptions { format, encoding, separator, header, skip_lines, quotes, date_order }
+            }
+        }
+    };
+}
+
+with_file_options!(ConnectionEntry { url: String, deletion_vectors: bool });
+
+with_file_options!(FlowEntry {
+    from: Short<Vec<String>>,
+    exclude: Short<Vec<String>>,
+    select: String,
+    capture: Capture,
+    to: String,
+    key: Short<Vec<String>>,
+    load: Load,
+    missing: Missing,
+    on_error: OnError,
+    allow_empty: bool,
+});
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Capture {
+    Full,
+}
+
+/// A list or a map that may also be written as one string.
+pub struct Short<T>(T);
+
+pub trait FromOne {
+    fn from_one(text: &str) -> Self;
+}
+
+impl FromOne for Vec<String> {
+    fn from_one(text: &str) -> Self {
+        vec![text.to_owned()]
+    }
+}
+
+impl FromOne for ConnectionEntry {
+    fn from_one(url: &str) -> Self {
+        Self { url: Some(url.to_owned()), ..Self::default() }
+    }
+}
+
+impl<'de, T: FromOne + Deserialize<'de>> Deserialize<'de> for Short<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Either<T>(std::marker::PhantomData<T>);
+
+        impl<'de, T: FromOne + Deserialize<'de>> Visitor<'de> for Either<T> {
+            type Value = T;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("text (in quotes if it looks like a number or a yes or no)")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<T, E> {
+                Ok(T::from_one(text))
+            }
+
+            fn visit_seq<S: SeqAccess<'de>>(self, items: S) -> Result<T, S::Error> {
+                T::deserialize(SeqAccessDeserializer::new(items))
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, entries: M) -> Result<T, M::Error> {
+                T::deserialize(MapAccessDeserializer::new(entries))
+            }
+        }
+
+        input.deserialize_any(Either(std::marker::PhantomData)).map(Self)
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    use serde_saphyr::Error::{SerdeUnknownField, SerdeUnknownVariant};
+    serde_saphyr::from_str(text).map_err(|error| {
+        // A snippet could show a password.
+        let cause = error.without_snippet();
+        let error = match cause.original_error() {
+            SerdeUnknownField { field, expected, .. } => {
+                Error::usage(format!("unknown key `{field}`")).hint(names::suggest(field, expected.iter().copied()))
+            }
+            SerdeUnknownVariant { variant, expected, .. } => Error::usage(format!("unknown value `{variant}`"))
+                .hint(names::suggest(variant, expected.iter().copied())),
+            _ => {
+                let message = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                Error::usage(message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message))
+            }
+        };
+        error.about(
+            cause.location().map_or(path.display().to_string(), |at| format!("{}:{}", path.display(), at.line())),
+        )
+    })
+}
+
+pub fn located<T>(error: Error, path: &Path, value: &Spanned<T>) -> Error {
+    error.about(format_args!("{}:{}", path.display(), value.referenced.line()))
+}
+
+impl Short<ConnectionEntry> {
+    pub fn resolve(&self, name: &str, folder: &Path) -> Result<Connection> {
+        if name.is_empty() || name.contains(['.', '/']) {
+            return Err(Error::usage("its name cannot hold a dot or a slash"));
+        }
+        let url = expand(self.0.url.as_deref().ok_or_else(|| Error::usage("it needs a `url`"))?)?;
+        let connection = Connection::unnamed(&url, folder, self.0.file_options())?;
+        if !connection.holds_files() && connection.options != FileOptions::default() {
+            return Err(Error::usage("it has options for files, but is neither a file nor a folder with a `format`"));
+        }
+        Ok(Connection {
+            name: name.to_owned(),
+            deletion_vectors: self.0.deletion_vectors.unwrap_or(true),
+            ..connection
+        })
+    }
+}
+
+/// `connection.table`, a connection alone (then with `whole` for the table), or the path of a file.
+fn reference(text: &str, whole: &str, project: &Project, options: &FileOptions) -> Result<Reference> {
+    let text = expand(text)?;
+    let (name, table) = text.split_once('.').unwrap_or((&text, whole));
+    let is_path = text.contains(['/', '\\']) || text == "-" || Kind::of(Path::new(&text)).format.is_some();
+    match project.connection(name) {
+        Ok(connection) => Reference::new(connection.clone(), table),
+        Err(_) if is_path => Reference::new(Connection::unnamed(&text, &project.folder, options.clone())?, whole),
+        Err(unknown) => Err(unknown),
+    }
+}
+
+impl FlowEntry {
+    /// `texts` gets any further file that the flow reads.
+    pub fn resolve(&self, name: &str, project: &Project, texts: &mut String) -> Result<Flow> {
+        let list = |short: &Option<Short<Vec<String>>>| short.as_ref().map(|short| short.0.clone()).unwrap_or_default();
+        let options = self.file_options();
+        options.validate()?;
+        let mut from =
+            list(&self.from).iter().map(|text| reference(text, "*", project, &options)).collect::<Result<Vec<_>>>()?;
+        // The flow's options for files are for those that it reads, or else for those that it writes.
+        let reads_files = from.iter().any(|from| from.connection.holds_files());
+        let to = self.to.as_deref().ok_or_else(|| Error::usage("it needs `to`"))?;
+        let mut to =
+            reference(to, TABLE, project, &if reads_files { FileOptions::default() } else { options.clone() })?;
+        let with_options = |connection: &mut Connection| connection.options = options.clone().or(&connection.options);
+        from.iter_mut()
+            .map(|from| &mut from.connection)
+            .filter(|connection| connection.holds_files())
+            .for_each(with_options);
+        if !reads_files {
+            with_options(&mut to.connection);
+            if !to.connection.holds_files() && options != FileOptions::default() {
+                return Err(Error::usage("it has options for files, but neither `from` nor `to` names any"));
+            }
+        }
+
+        let select = match self.select.as_deref().map(str::trim) {
+            Some(file) if file.ends_with(".sql") && !file.contains('\n') => {
+                Some(crate::read(&project.folder.join(file), texts)?)
+            }
+            query => query.map(str::to_owned),
+        };
+        let reads_pattern = from
+            .iter()
+            .any(|from| matches!(&from.connection.location, Location::File(path) if Files::is_pattern(path)));
+        let key = list(&self.key);
+        let load =
+            self.load.clone().unwrap_or(if reads_pattern && !key.is_empty() { Load::Upsert } else { Load::Replace });
+        let wrong = match self.capture.unwrap_or(Capture::Full) {
+            _ if from.is_empty() && select.is_none() => Some("it needs `from` or `select`"),
+            _ if from.is_empty() && to.is_per_table() => Some("with no `from`, `to` must name one table"),
+            _ if to.pattern().is_wild() => {
+                Some("`to` cannot be a pattern; `{table}` stands for each source table's name")
+            }
+            _ if self.missing.is_some() && load != Load::Upsert => Some("`missing` goes with `load: upsert`"),
+            Capture::Full if reads_pattern && load == Load::Append => Some(
+                "each run reads all the files that match, so `append` would repeat their rows; use `replace` or `upsert`",
+            ),
+            Capture::Full => None,
+        };
+        wrong.map_or(Ok(()), |why| Err(Error::usage(why)))?;
+        // `shop.log_*` and `log_*` both name tables of the flow's sources.
+        let exclude =
+            list(&self.exclude).iter().map(|text| Pattern::new(text.rsplit('.').next().unwrap_or(text))).collect();
+        let strategy = Strategy { load, key, missing: self.missing.unwrap_or_default() };
+        Ok(Flow {
+            name: name.to_owned(),
+            from,
+            exclude,
+            select,
+            to,
+            strategy,
+            on_error: self.on_error.unwrap_or_default(),
+            allow_empty: self.allow_empty == Some(true),
+        })
+    }
+}
