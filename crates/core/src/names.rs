@@ -13,10 +13,12 @@ pub fn find<'a>(name: &str, candidates: impl Iterator<Item = &'a str> + Clone) -
 pub fn suggest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
     const LISTED: usize = 20;
     let known: Vec<_> = known.collect();
-    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let lower = name.to_lowercase();
+    let slips = |other: &str| strsim::damerau_levenshtein(&lower, &other.to_lowercase());
+    let is_near = |other: &str| slips(other) <= 1 + lower.chars().count() / 4 || other.to_lowercase().contains(&lower);
+    match known.iter().min_by_key(|other| slips(other)) {
         None => "there are none".to_owned(),
-        Some(nearest) if likeness(nearest) > 0.7 => format!("did you mean `{nearest}`?"),
+        Some(nearest) if is_near(nearest) => format!("did you mean `{nearest}`?"),
         Some(_) if known.len() > LISTED => format!("there are `{}` and more", known[..LISTED].join("`, `")),
         Some(_) => format!("the choices are `{}`", known.join("`, `")),
     }

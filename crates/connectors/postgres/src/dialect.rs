@@ -143,6 +143,20 @@ impl Dialect for Postgres {
         types::type_name(column).ends_with("citext")
     }
 
+    fn create_like(staging: &TableName, target: &Table, layout: &Table) -> Option<String> {
+        let staging = Self::table(staging);
+        let create = format!(
+            "{} {staging} (LIKE {} INCLUDING CONSTRAINTS)",
+            Self::SYNTAX.create_scratch,
+            Self::table(&target.name)
+        );
+        let unfilled = target.column_names().filter(|name| !layout.column_names().any(|filled| filled == *name));
+        Some(
+            unfilled
+                .fold(create, |sql, name| format!("{sql}; ALTER TABLE {staging} DROP COLUMN {}", Self::quote(name))),
+        )
+    }
+
     fn key_name(client: &mut Client, table: &TableName) -> Result<Option<String>> {
         let name = table.sibling(format!("{}_pkey", table.name));
         let is_free = client.value(&format!("SELECT {} IS NULL", catalog::oid(&name)))?.as_deref() == Some("t");

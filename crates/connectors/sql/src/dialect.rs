@@ -128,6 +128,12 @@ pub trait Dialect: Send + Sync + Sized {
         format!("'{}'", text.replace('\'', "''"))
     }
 
+    /// Makes a staging table with the target's own rules for single rows, so that a row which breaks one
+    /// is refused by itself. `None` where only the types can be copied.
+    fn create_like(_staging: &TableName, _target: &Table, _layout: &Table) -> Option<String> {
+        None
+    }
+
     /// Whether a key can include the column as it is declared.
     fn can_index(_column: &Column) -> bool {
         true

@@ -36,7 +36,9 @@ impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
             let staging = transaction.new_staging(&layout.name);
             let becomes_target = write.existing.is_none() && !D::SYNTAX.stages_privately;
             let create = if becomes_target { "CREATE TABLE" } else { D::SYNTAX.create_scratch };
-            session.execute(&create_table::<D>(create, &staging, &layout, D::SYNTAX.clustered))?;
+            let like = write.existing.as_ref().and_then(|existing| D::create_like(&staging, existing, &layout));
+            session
+                .execute(&like.unwrap_or_else(|| create_table::<D>(create, &staging, &layout, D::SYNTAX.clustered)))?;
             Ok(Self { transaction, write, layout, staging, order: InOrder::default() })
         })
     }

@@ -2,7 +2,7 @@
 
 use towpath_core::fit::Fitter;
 use towpath_core::prints::Prints;
-use towpath_core::{Context, Error, Mode, Result, Table, Type, Write, names};
+use towpath_core::{Column, Context, Error, Mode, Result, Table, Type, Write, names};
 use towpath_deliver::{Delivery, Load};
 use towpath_ledger::TableReport;
 use towpath_project::OnError;
@@ -78,6 +78,8 @@ impl Loading<'_> {
             let asked = tally.concessions.into_inner();
             if !asked.is_empty() || matches!(read, Ok(Read::Revised)) {
                 concessions.nullable.extend(asked.nullable);
+                let texts = asked.as_text.iter().map(|name| Column::new(name, Type::Text)).collect();
+                job.input.spell_for(&Table::new(job.target.clone(), texts), false);
                 concessions.as_text.extend(asked.as_text);
                 continue;
             }

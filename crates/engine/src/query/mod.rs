@@ -1,5 +1,6 @@
 //! SQL over any connections, run by DataFusion. To the rest of the engine a query is one more source.
 
+mod exact;
 mod filters;
 mod provider;
 mod scan;
@@ -11,6 +12,7 @@ use chrono::NaiveDate;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
+use datafusion::execution::FunctionRegistry;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
@@ -64,7 +66,8 @@ impl Query {
             let runtime = RuntimeEnvBuilder::new()
                 .with_memory_pool(Arc::new(FairSpillPool::new(self.memory as usize)))
                 .build_arc()?;
-            let context = SessionContext::new_with_config_rt(config, runtime);
+            let mut context = SessionContext::new_with_config_rt(config, runtime);
+            context.register_function_rewrite(Arc::new(exact::Exact))?;
             for (reference, shared) in &self.tables {
                 let name = reference.clone().resolve("datafusion", "public");
                 let catalog = context

@@ -1,0 +1,18 @@
+//! Tests of the binary, as a user calls it. `scripts/with-servers` provides the databases.
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod support;
+
+mod chinook;
+mod commands;
+mod conformance;
+mod csv;
+mod files;
+mod lake;
+mod logins;
+mod mysql;
+mod postgres;
+mod projects;
+mod queries;
+mod sqlite;
