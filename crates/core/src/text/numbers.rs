@@ -70,7 +70,7 @@ fn split_sign(text: &[u8]) -> (bool, &[u8]) {
 
 /// The unscaled value of a number in its plainest spelling: no plus, no leading zero, no exponent, no
 /// more decimals than `scale`, and at most 18 digits once it has that many.
-#[inline]
+#[inline(always)]
 pub fn parse_plain(text: &[u8], scale: u8) -> Option<i64> {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let mut value = 0i64;

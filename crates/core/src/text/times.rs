@@ -48,11 +48,18 @@ impl Moment {
     }
 }
 
-/// Days since 1970, if the date exists.
+/// Days since 1970, if the date exists. Every date that is read passes here, so it does not branch on the month.
 #[inline]
 pub fn days(year: u32, month: u32, day: u32) -> Option<i32> {
-    let date = NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| (1..=9999).contains(&year))?;
-    Some(date.num_days_from_ce() - DAYS_BEFORE_1970)
+    const BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let [before, after] = *BEFORE_MONTH.get(month.wrapping_sub(1) as usize..)?.first_chunk()?;
+    let is_leap = year.is_multiple_of(4) & (!year.is_multiple_of(100) | year.is_multiple_of(400));
+    let (length, past) = (after - before + u32::from(is_leap & (month == 2)), year.wrapping_sub(1));
+    if past >= 9999 || day.wrapping_sub(1) >= length {
+        return None;
+    }
+    let in_year = before + u32::from(is_leap & (month > 2)) + day;
+    Some((past * 365 + past / 4 - past / 100 + past / 400 + in_year) as i32 - DAYS_BEFORE_1970)
 }
 
 /// Reads `YYYY-MM-DD` and nothing else.
@@ -285,6 +292,19 @@ mod tests {
             assert_eq!(read(text, None), None, "{text}");
         }
         assert_eq!(read("03/04/2026", Some(DateOrder::Dmy)).as_deref(), Some("2026-04-03 00:00:00"));
+    }
+
+    #[test]
+    fn days_agree_with_chrono() {
+        for (year, month, day) in [1, 4, 100, 1900, 2000, 2023, 2024, 9999]
+            .into_iter()
+            .flat_map(|year| (0..14 * 33).map(move |at| (year, at / 33, at % 33)))
+        {
+            assert_eq!(
+                days(year, month, day),
+                NaiveDate::from_ymd_opt(year as i32, month, day).map(|date| date.to_epoch_days())
+            );
+        }
     }
 
     #[test]

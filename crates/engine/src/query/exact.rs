@@ -37,17 +37,10 @@ impl FunctionRewrite for Exact {
             }) if [&result, &type_of(&left), &type_of(&right)].iter().all(|ty| ty.is_integer()) => Transformed::yes(
                 checked(op, vec![left.cast_to(&result, schema)?, right.cast_to(&result, schema)?], result),
             ),
-            Expr::Cast(mut cast) if rounds(fit::type_for(&type_of(&cast.expr)), fit::type_for(&result)) => {
-                let ty = type_of(&cast.expr);
-                let opaque = create_udf(
-                    "itself",
-                    vec![ty.clone()],
-                    ty,
-                    Volatility::Immutable,
-                    Arc::new(|values| Ok(values[0].clone())),
-                );
-                *cast.expr = opaque.call(vec![*cast.expr]);
-                Transformed::yes(Expr::Cast(cast))
+            Expr::Cast(cast) if rounds(fit::type_for(&type_of(&cast.expr)), fit::type_for(&result)) => {
+                let itself = Arc::new(|values: &[ColumnarValue]| Ok(values[0].clone()));
+                let opaque = create_udf("itself", vec![result.clone()], result, Volatility::Immutable, itself);
+                Transformed::yes(opaque.call(vec![Expr::Cast(cast)]))
             }
             other => Transformed::no(other),
         })

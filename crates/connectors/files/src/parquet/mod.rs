@@ -1,5 +1,8 @@
 //! Parquet, for single files and for the lake.
 
+mod bounds;
+mod column;
+mod dictionary;
 mod read;
 mod write;
 

@@ -1,6 +1,5 @@
 //! Each part encodes its own row groups. They then go into the file in order.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,17 +7,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use parking_lot::Mutex;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
-use parquet::basic::Compression;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnPath;
-use towpath_core::prints::hash_rows;
-use towpath_core::{ColumnView, Error, Flaw, InOrder, Part, Result, Slot, Table};
+use towpath_core::{Error, Flaw, InOrder, Part, Result, Slot, Table};
 
+use super::column::{Chunk, ColumnEncoder};
 use super::{KEY, annotations};
 use crate::disk::Pending;
 
@@ -40,15 +35,7 @@ pub struct ParquetOutput {
     name: Box<dyn Fn(usize) -> PathBuf + Send + Sync>,
     file_bytes: usize,
     files: Mutex<(Vec<Written>, Option<Open>)>,
-    order: InOrder<Vec<ArrowColumnChunk>>,
-}
-
-fn properties() -> WriterPropertiesBuilder {
-    WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_write_batch_size(4096)
-        .set_data_page_row_count_limit(1 << 16)
+    order: InOrder<Vec<Chunk>>,
 }
 
 fn failed(doing: &str, error: ParquetError) -> Error {
@@ -74,7 +61,7 @@ impl ParquetOutput {
     }
 
     pub fn part(&self, number: usize) -> Box<dyn Part + '_> {
-        Box::new(ParquetPart { output: self, slot: self.order.slot(number), writers: Vec::new(), rows: 0 })
+        Box::new(ParquetPart { output: self, slot: self.order.slot(number), encoders: Vec::new(), rows: 0 })
     }
 
     /// A part that follows all the others, which must have finished.
@@ -82,32 +69,26 @@ impl ParquetOutput {
         self.part(self.order.turn())
     }
 
-    /// Writers for one row group. A dictionary is not tried for a column whose first values hardly repeat.
-    fn writers(&self, sample: &RecordBatch) -> Result<Vec<ArrowColumnWriter>, ParquetError> {
-        let (mut properties, rows) = (properties(), sample.num_rows().min(1024));
-        for (column, view) in self.table.columns.iter().zip(ColumnView::all(sample, &self.table)) {
-            let distinct: HashSet<_> = hash_rows(&[view], rows).into_iter().collect();
-            if distinct.len() * 100 > rows * 92 {
-                properties =
-                    properties.set_column_dictionary_enabled(ColumnPath::new(vec![column.name.clone()]), false);
-            }
-        }
-        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-        ArrowWriter::try_new_with_options(std::io::sink(), self.schema.clone(), options)?
-            .into_serialized_writer()?
-            .1
-            .create_column_writers(0)
+    /// Encoders for one row group.
+    fn encoders(&self) -> Result<Vec<ColumnEncoder>, ParquetError> {
+        let stored = ArrowSchemaConverter::new().convert(&self.schema)?;
+        Ok(stored
+            .columns()
+            .iter()
+            .zip(&self.table.columns)
+            .map(|(stored, column)| ColumnEncoder::new(stored.clone(), column.ty))
+            .collect())
     }
 
     /// Adds a row group. With no columns, it only sees to it that a file is open.
-    fn land(&self, columns: Vec<ArrowColumnChunk>) -> Result<()> {
+    fn land(&self, columns: Vec<Chunk>) -> Result<()> {
         let (written, open) = &mut *self.files.lock();
         let (pending, mut writer) = match open.take() {
             Some(open) => open,
             None => {
                 let (pending, file) = Pending::create((self.name)(written.len()))?;
-                let writer = ArrowWriter::try_new(file, self.schema.clone(), Some(properties().build()))
-                    .and_then(ArrowWriter::into_serialized_writer);
+                let writer =
+                    ArrowWriter::try_new(file, self.schema.clone(), None).and_then(ArrowWriter::into_serialized_writer);
                 let writer = writer.map_err(|error| failed(&pending.writing(), error))?.0;
                 (pending, writer)
             }
@@ -115,7 +96,7 @@ impl ParquetOutput {
         if !columns.is_empty() {
             let append = || {
                 let mut group = writer.next_row_group()?;
-                columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+                columns.into_iter().try_for_each(|(bytes, column)| group.append_column(&bytes, column))?;
                 group.close()
             };
             append().map_err(|error| failed(&pending.writing(), error))?;
@@ -146,30 +127,27 @@ fn close(file: Pending, mut writer: SerializedFileWriter<File>) -> Result<Writte
 
 struct ParquetPart<'a> {
     output: &'a ParquetOutput,
-    slot: Slot<'a, Vec<ArrowColumnChunk>>,
-    writers: Vec<ArrowColumnWriter>,
+    slot: Slot<'a, Vec<Chunk>>,
+    encoders: Vec<ColumnEncoder>,
     rows: usize,
 }
 
 impl ParquetPart<'_> {
     fn encode(&mut self, rows: &RecordBatch) -> Result<(), ParquetError> {
         if self.rows == 0 {
-            self.writers = self.output.writers(rows)?;
+            self.encoders = self.output.encoders()?;
         }
         self.rows += rows.num_rows();
-        for ((writer, field), array) in self.writers.iter_mut().zip(self.output.schema.fields()).zip(rows.columns()) {
-            compute_leaves(field, array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
-        }
-        Ok(())
+        self.encoders.iter_mut().zip(rows.columns()).try_for_each(|(encoder, array)| encoder.write(array))
     }
 
     fn bytes(&self) -> usize {
-        self.writers.iter().map(ArrowColumnWriter::memory_size).sum()
+        self.encoders.iter().map(ColumnEncoder::bytes).sum()
     }
 
     fn end_group(&mut self) -> Result<()> {
         let bytes = self.bytes();
-        let columns = self.writers.drain(..).map(ArrowColumnWriter::close).collect::<Result<_, _>>();
+        let columns = self.encoders.drain(..).map(ColumnEncoder::close).collect::<Result<_, _>>();
         self.rows = 0;
         self.slot.push(columns.map_err(|error| failed("cannot encode Parquet", error))?, bytes, |columns| {
             self.output.land(columns)
@@ -193,5 +171,99 @@ impl Part for ParquetPart<'_> {
             self.end_group()?;
         }
         self.slot.finish(|columns| self.output.land(columns))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Array, ArrayRef};
+    use arrow::compute::concat_batches;
+    use arrow::compute::kernels::cmp::{gt, lt};
+    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+    use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+    use towpath_core::{Column, ColumnBuilder, Type};
+
+    use super::*;
+
+    /// `rows` values drawn from `distinct`, one in `null_one_in` of them NULL.
+    fn column(ty: Type, rows: usize, distinct: u64, null_one_in: u32, random: &mut fastrand::Rng) -> ArrayRef {
+        let mut builder = ColumnBuilder::new(ty);
+        for _ in 0..rows {
+            let mut value = fastrand::Rng::with_seed(random.u64(..distinct));
+            match ty {
+                _ if random.u32(..null_one_in) == 0 => builder.push_null(),
+                Type::Bool => builder.push_i32(value.bool().into()),
+                Type::Int16 => builder.push_i32(value.i16(..).into()),
+                Type::Int32 => builder.push_i32(value.i32(..)),
+                Type::Int64 => builder.push_i64(value.i64(..)),
+                Type::Float32 => builder.push_f32(value.f32() - 0.5),
+                Type::Float64 => builder.push_f64(value.f64() - 0.5),
+                Type::Decimal(precision, _) => builder.push_decimal(value.i128(..) % 10i128.pow(precision.into())),
+                _ => {
+                    let longest = if value.bool() { 9 } else { 90 };
+                    let text: String =
+                        (0..value.usize(..longest)).map(|_| ['\0', 'a', '仓'][value.usize(..3)]).collect();
+                    builder.push_bytes(text.as_bytes());
+                }
+            }
+        }
+        builder.finish().unwrap()
+    }
+
+    #[test]
+    fn the_library_reads_back_what_we_encode_within_our_bounds() {
+        use Type::*;
+        let types =
+            [Bool, Int16, Int32, Int64, Float32, Float64, Decimal(9, 2), Decimal(18, 2), Decimal(23, 2), Text, Binary];
+        let table = Table::new(Default::default(), types.map(|ty| Column::new(ty.to_string(), ty)).into());
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
+        // Each batch's rows, distinct values and rarity of NULL. The last plan fills its dictionary and goes on plain.
+        let plans: [&[(usize, u64, u32)]; 5] = [
+            &[(1, 1, u32::MAX)],
+            &[(100, 1, 1)],
+            &[(33_000, 2, 1), (13, 1, 3), (1001, 700, u32::MAX)],
+            &[(999, u64::MAX, 5), (7, 2, 2)],
+            &[(500, 3, 9), (40_000, u64::MAX, u32::MAX), (333, 50, 2)],
+        ];
+        for plan in plans {
+            let mut batch = |&(rows, distinct, nulls)| {
+                RecordBatch::try_new(
+                    table.schema(),
+                    types.map(|ty| column(ty, rows + 3, distinct, nulls, &mut random)).into(),
+                )
+                .unwrap()
+                .slice(3, rows)
+            };
+            let (batches, path): (Vec<_>, _) = (plan.iter().map(&mut batch).collect(), folder.path().join("t"));
+            let output = ParquetOutput::new(table.clone(), usize::MAX, move |_| path.clone());
+            let mut part = output.part(0);
+            batches.iter().for_each(|rows| assert_eq!(part.write(rows).unwrap(), []));
+            part.finish().unwrap();
+            let written = output.finish(true).unwrap().remove(0);
+
+            let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(written.file.path()).unwrap()).unwrap();
+            let (metadata, whole) = (reader.metadata().clone(), concat_batches(&table.schema(), &batches).unwrap());
+            assert!(
+                reader.with_batch_size(1 << 20).build().unwrap().next().unwrap().unwrap().columns() == whole.columns()
+            );
+            for (name, values) in table.column_names().zip(whole.columns()) {
+                let statistics =
+                    StatisticsConverter::try_new(name, whole.schema_ref(), metadata.file_metadata().schema_descr())
+                        .unwrap();
+                let least = statistics.row_group_mins(metadata.row_groups()).unwrap();
+                let greatest = statistics.row_group_maxes(metadata.row_groups()).unwrap();
+                assert_eq!(least.is_null(0), values.null_count() == values.len(), "{name}");
+                let [least, greatest] = [least, greatest].map(arrow::array::Scalar::new);
+                assert_eq!(
+                    lt(values, &least).unwrap().true_count() + gt(values, &greatest).unwrap().true_count(),
+                    0,
+                    "{name}"
+                );
+                assert_eq!(
+                    statistics.row_group_null_counts(metadata.row_groups()).unwrap().value(0),
+                    values.null_count() as u64
+                );
+            }
+        }
     }
 }
