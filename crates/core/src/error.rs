@@ -104,16 +104,17 @@ impl<T, E: Display> Context<T> for Result<T, E> {
 pub fn hide_passwords(text: &str) -> String {
     let lines = text.split('\n').map(|line| {
         let mut line = line.to_owned();
-        // A password may hold any character, so it runs to the line's last `@`.
-        if let Some(user) = line.find(":/").map(|at| at + 2)
-            && let Some(end) = line.rfind('@')
-            && let Some(colon) = line.get(user..end).and_then(|login| login.find(':'))
-        {
-            line.replace_range(user + colon + 1..end, "***");
-        }
         if let Some(start) = line.to_ascii_lowercase().find("password=").map(|at| at + "password=".len()) {
-            let length = line[start..].find(['&', ' ']).unwrap_or(line.len() - start);
+            let length = line[start..].find('&').unwrap_or(line.len() - start);
             line.replace_range(start..start + length, "***");
+        }
+        if let Some(user) = line.find(":/").map(|at| at + 2) {
+            // A password may hold any character. If the URL's first word has no `@`, it holds a space.
+            let word = line[user..].split(' ').next().unwrap_or_default();
+            let login = word.rfind('@').or_else(|| line[user..].rfind('@'));
+            if let Some((colon, end)) = word.find(':').zip(login).filter(|(colon, end)| colon < end) {
+                line.replace_range(user + colon + 1..user + end, "***");
+            }
         }
         line
     });
@@ -126,8 +127,9 @@ mod tests {
 
     #[test]
     fn passwords_are_masked_whatever_they_hold() {
-        assert_eq!(hide_passwords("bad mysql://etl:p@ss /#:w@db/shop"), "bad mysql://etl:***@db/shop");
-        assert_eq!(hide_passwords("postgres://db/x?password=abc&a=1"), "postgres://db/x?password=***&a=1");
-        assert_eq!(hide_passwords("postgres://etl@db:5432/x"), "postgres://etl@db:5432/x");
+        assert_eq!(hide_passwords("bad mysql://etl:p /#@ss:w@db/shop"), "bad mysql://etl:***@db/shop");
+        assert_eq!(hide_passwords("postgres://db/x?password=a b@c&a=1"), "postgres://db/x?password=***&a=1");
+        let denied = "mysql://etl@db:3306/x: Access denied for 'etl'@'host'";
+        assert_eq!(hide_passwords(denied), denied);
     }
 }

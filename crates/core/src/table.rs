@@ -49,6 +49,14 @@ pub struct Limits {
     pub fraction_digits: Option<u32>,
     /// The only values allowed.
     pub labels: Option<Arc<[String]>>,
+    /// A value is several of the labels, in their order, with commas between.
+    pub is_set: bool,
+    /// The only length allowed, in bytes.
+    pub exact_bytes: Option<u32>,
+    /// A number from 1 to 99 would be taken for a year of this century or the last.
+    pub no_short_years: bool,
+    /// Text that looks like a number is stored as one.
+    pub parses_numbers: bool,
     pub no_nul: bool,
     pub no_nan: bool,
     pub no_infinity: bool,
@@ -131,6 +139,26 @@ impl Table {
 
     pub fn key_positions(&self) -> Vec<usize> {
         self.key.iter().filter_map(|name| self.position(name)).collect()
+    }
+
+    /// Adds and widens columns until this table can hold the rows of `other` too.
+    pub fn absorb(&mut self, other: &Table) {
+        if self.columns == other.columns {
+            return;
+        }
+        self.columns.iter_mut().for_each(|column| column.nullable |= other.position(&column.name).is_none());
+        for column in &other.columns {
+            match self.position(&column.name).map(|at| &mut self.columns[at]) {
+                Some(known) if known != column => {
+                    *known = Column {
+                        nullable: known.nullable || column.nullable,
+                        ..known.retyped(known.ty.widen(column.ty))
+                    }
+                }
+                Some(_) => {}
+                None => self.columns.push(Column { nullable: true, ..column.clone() }),
+            }
+        }
     }
 
     /// The same table with only these columns.

@@ -1,7 +1,7 @@
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use crate::{Flaw, Result, Source, Table, TableName};
+use crate::{Error, Flaw, Result, Source, Table, TableName};
 
 /// One outside system, as both a source and a target.
 pub trait Connector: Source + Target {}
@@ -91,6 +91,11 @@ pub trait Part: Send {
     fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>>;
 
     fn finish(self: Box<Self>) -> Result<()>;
+
+    /// Writes rows of which none may be refused.
+    fn write_all(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.write(rows)?.pop().map_or(Ok(()), |flaw| Err(Error::failed(flaw.reason)))
+    }
 }
 
 /// What a merge did. The other modes leave it empty.

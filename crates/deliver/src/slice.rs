@@ -1,7 +1,7 @@
 //! One business date's slice of a table.
 
 use arrow::array::{BooleanArray, RecordBatch, Scalar};
-use arrow::compute::kernels::cmp::not_distinct;
+use arrow::compute::kernels::cmp::eq;
 use chrono::NaiveDate;
 use towpath_core::{Changes, Column, Comparison, Filter, Result, Table, Type, fit, text};
 
@@ -33,7 +33,14 @@ impl Slice {
     }
 
     pub(crate) fn source_filter(&self) -> Filter {
-        if self.source_type == Some(Type::Date) { self.filter(Comparison::Equal) } else { Filter::default() }
+        if self.source_type == Some(Type::Date) {
+            Filter::Any(vec![
+                self.filter(Comparison::Equal),
+                Filter::Null { column: self.column.clone(), is_null: true },
+            ])
+        } else {
+            Filter::default()
+        }
     }
 
     /// The rows whose date compares so with this slice's.
@@ -49,14 +56,16 @@ impl Slice {
                 let mut misfits = Vec::new();
                 arrays[self.position] = fit::convert(&arrays[self.position], ty, Type::Date, &mut misfits)?;
                 changes.flaws.extend(fit::flaws(self.position, misfits));
+                // No date's run would ever load a row that has none.
+                let undated =
+                    (0..changes.rows.num_rows()).filter(|&row| changes.rows.column(self.position).is_null(row));
+                changes.flaws.extend(fit::flaws(
+                    self.position,
+                    undated.map(|row| (row, "the row has no date".to_owned())).collect(),
+                ));
                 let date = Scalar::new(text::repeated(Some(&self.date), Type::Date, 1)?);
-                let mut is_wanted: Vec<_> = not_distinct(&arrays[self.position], &date)?.values().iter().collect();
-                // A row whose date cannot be read may be of this one.
-                changes
-                    .flaws
-                    .iter()
-                    .filter(|flaw| flaw.column.is_none_or(|at| at == self.position))
-                    .for_each(|flaw| is_wanted[flaw.row] = true);
+                let is_wanted: Vec<_> =
+                    eq(&arrays[self.position], &date)?.iter().map(|is_equal| is_equal != Some(false)).collect();
                 wanted = Some(is_wanted.into());
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use towpath_core::{Connector, Error, OWN_PREFIX, Result, Table, TableName, names};
-use towpath_project::{Connection, Location, Reference};
+use towpath_project::{Connection, Extent, Location, Reference};
 
 use crate::input::Feed;
 use crate::registry;
@@ -13,7 +13,7 @@ use crate::registry;
 pub struct Catalog {
     connectors: Mutex<Vec<(Connection, Arc<dyn Connector>)>>,
     /// While planning, the tables that earlier flows would make.
-    planned: Mutex<Vec<(Location, Table)>>,
+    planned: Mutex<Vec<(Extent, Table)>>,
 }
 
 impl Catalog {
@@ -28,14 +28,15 @@ impl Catalog {
     }
 
     pub fn plan_table(&self, connection: &Connection, table: Table) {
-        self.planned.lock().push((connection.location.clone(), table));
+        self.planned.lock().push((extent(connection, &table.name), table));
     }
 
-    fn planned(&self, connection: &Connection, schema: &Option<String>) -> Vec<Table> {
-        let planned = self.planned.lock();
-        planned
+    fn planned(&self, connection: &Connection, name: &TableName) -> Vec<Table> {
+        let wanted = extent(connection, name);
+        self.planned
+            .lock()
             .iter()
-            .filter(|(location, table)| *location == connection.location && table.name.schema == *schema)
+            .filter(|(extent, _)| extent.overlaps(&wanted))
             .map(|(_, table)| table.clone())
             .collect()
     }
@@ -52,7 +53,7 @@ impl Catalog {
             self.connector(connection)?.tables(schema.as_deref())?
         };
         let planned: Vec<_> = self
-            .planned(connection, schema)
+            .planned(connection, &TableName { schema: schema.clone(), name: "*".to_owned() })
             .into_iter()
             .map(|table| table.name.name)
             .filter(|name| !tables.contains(name))
@@ -64,7 +65,7 @@ impl Catalog {
     /// The table of exactly this name.
     pub fn describe(&self, connection: &Connection, name: &TableName) -> Result<Option<Table>> {
         let stored = if Self::is_unmade(connection) { None } else { self.connector(connection)?.describe(name)? };
-        Ok(stored.or_else(|| self.planned(connection, &name.schema).into_iter().find(|table| table.name == *name)))
+        Ok(stored.or_else(|| self.planned(connection, name).pop().map(|table| Table { name: name.clone(), ..table })))
     }
 
     /// The names that a reference stands for. A pattern matches none of Towpath's own tables.
@@ -100,6 +101,14 @@ impl Catalog {
         let connector = self.connector(connection)?;
         Ok(Feed::new(connection.label(&table.name), connector.system().is_some(), connector, table))
     }
+}
+
+fn extent(connection: &Connection, name: &TableName) -> Extent {
+    let mut connection = connection.clone();
+    if let Location::File(path) = &mut connection.location {
+        *path = path.to_string_lossy().replace(towpath_project::TABLE, &name.name).into();
+    }
+    Reference { connection, name: name.clone() }.extent()
 }
 
 fn missing(connection: &Connection, name: &TableName, tables: &[String]) -> Error {

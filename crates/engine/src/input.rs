@@ -83,21 +83,7 @@ impl Input {
         if !self.is_sharded {
             return whole;
         }
-        for column in tables.iter().flat_map(|table| &table.columns) {
-            match whole.position(&column.name).map(|at| &mut whole.columns[at]) {
-                Some(known) if known != column => {
-                    *known = Column {
-                        nullable: known.nullable || column.nullable,
-                        ..known.retyped(known.ty.widen(column.ty))
-                    }
-                }
-                Some(_) => {}
-                None => whole.columns.push(column.clone()),
-            }
-        }
-        for column in &mut whole.columns {
-            column.nullable |= tables.iter().any(|table| table.position(&column.name).is_none());
-        }
+        tables.iter().for_each(|table| whole.absorb(table));
         if tables.iter().any(|table| table.key != whole.key) {
             whole.key.clear();
         }
@@ -106,6 +92,14 @@ impl Input {
         whole.key = self.key_with_source(whole.key);
         whole.estimated_rows = tables.iter().map(|table| table.estimated_rows).sum();
         whole
+    }
+
+    pub fn require_columns(&self) -> Result<()> {
+        if self.table().columns.is_empty() {
+            Err(Error::failed(format!("{} is empty: it has not even the names of columns", self.label)))
+        } else {
+            Ok(())
+        }
     }
 
     /// A key of each shard as a key of them all.
@@ -139,6 +133,9 @@ impl Input {
         let (mut notes, mut is_revised) = (Vec::new(), false);
         for feed in &self.feeds {
             let table = feed.table.lock().clone();
+            if table.columns.is_empty() {
+                continue;
+            }
             let mut positions: Vec<_> = wanted.column_names().filter_map(|name| table.position(name)).collect();
             positions.extend(positions.is_empty().then_some(0));
             let Reading { workers, bound_for, reading_back, .. } = *reading;

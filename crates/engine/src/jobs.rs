@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::NaiveDate;
 use towpath_core::{Error, Result, Table, TableName};
 use towpath_deliver::{Delivery, Strategy};
-use towpath_project::{Flow, Location, Reference};
+use towpath_project::{Connection, Flow, Location, Reference};
 
 use crate::Engine;
 use crate::input::{Feed, Input};
@@ -44,7 +44,8 @@ impl Job {
         };
         let columns: Vec<_> = (0..table.columns.len()).filter(|at| !is_computed(at)).collect();
         if columns.is_empty() {
-            return Err(Error::failed(format!("{} is empty: it has not even the names of columns", self.input.label)));
+            self.input.require_columns()?;
+            return Err(Error::failed(format!("{} computes all the columns itself", self.target_label)));
         }
         let source = table.project(&columns);
         let delivery =
@@ -106,8 +107,9 @@ impl Engine {
             };
             let is_left_out =
                 |name: &TableName| flow.exclude.iter().any(|pattern| pattern.matches(&name.name)) || is_output(name);
+            let earlier = named.len();
             for name in matches.iter().filter(|name| !is_left_out(name)) {
-                if !named.contains(&(&from.connection, name.clone())) {
+                if !named[..earlier].contains(&(&from.connection, name.clone())) {
                     named.push((&from.connection, name.clone()));
                 }
             }
@@ -115,6 +117,12 @@ impl Engine {
         if named.is_empty() && !flow.from.is_empty() {
             return Err(Error::failed("`exclude` leaves no table to read"));
         }
-        Failure::default().map(self.resources.tables, &named, |(connection, name)| self.catalog.feed(connection, name))
+        Failure::default().map(self.resources.tables, &named, |(connection, name)| {
+            let mut connection = Connection::clone(connection);
+            if let (Location::File(_), Location::File(target)) = (&connection.location, &flow.to.connection.location) {
+                connection.options.except = Some(target.clone());
+            }
+            self.catalog.feed(&connection, name)
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Orders flows by the tables that they read and write.
 
 use towpath_core::{Error, Result};
-use towpath_project::{Flow, Location, Project, Reference, TABLE};
+use towpath_project::{Extent, Flow, Location, Project, Reference, TABLE};
 
 use crate::query::Sql;
 
@@ -16,8 +16,10 @@ pub struct Step<'a> {
 
 struct Access<'a> {
     flow: &'a Flow,
-    reads: Vec<Reference>,
-    writes: Vec<Reference>,
+    reads: Vec<Extent>,
+    writes: Vec<Extent>,
+    /// The SQLite files that it reads or writes.
+    files: Vec<Location>,
     uses_date: bool,
 }
 
@@ -32,19 +34,21 @@ impl<'a> Access<'a> {
             name: flow.to.for_table(if from.connection.is_one_table() { TABLE } else { &from.name.name }),
             ..flow.to.clone()
         };
-        let writes = if flow.from.is_empty() { vec![flow.to.clone()] } else { flow.from.iter().map(written).collect() };
-        Ok(Self { flow, reads, writes, uses_date: sql.is_some_and(|sql| sql.uses_date()) })
+        let writes: Vec<_> =
+            if flow.from.is_empty() { vec![flow.to.clone()] } else { flow.from.iter().map(written).collect() };
+        let places = reads.iter().chain(&writes).map(|table| table.connection.location.clone());
+        let files = places.filter(|place| matches!(place, Location::Sqlite(_))).collect();
+        let [reads, writes] = [reads, writes].map(|tables| tables.iter().map(Reference::extent).collect());
+        Ok(Self { flow, reads, writes, files, uses_date: sql.is_some_and(|sql| sql.uses_date()) })
     }
 
-    fn writes_any(&self, tables: &[Reference]) -> bool {
-        self.writes.iter().any(|written| tables.iter().any(|table| written.may_overlap(table)))
+    fn writes_any(&self, tables: &[Extent]) -> bool {
+        self.writes.iter().any(|written| tables.iter().any(|table| written.overlaps(table)))
     }
 
     /// A writer of a SQLite file locks all of it.
     fn locks_out(&self, other: &Self) -> bool {
-        let file = &self.flow.to.connection.location;
-        matches!(file, Location::Sqlite(_))
-            && other.reads.iter().chain(&other.writes).any(|table| table.connection.location == *file)
+        other.files.contains(&self.flow.to.connection.location)
     }
 }
 

@@ -16,8 +16,35 @@ pub struct Resources {
     threads: usize,
     /// The tables that may load at once, in all flows. They spend much of their time waiting for servers.
     pub tables: usize,
-    loading: Mutex<usize>,
+    loading: Turns,
+    /// Each running flow holds connections of its own.
+    pub flows: Turns,
+}
+
+/// Lets only so many callers work at once.
+pub struct Turns {
+    most: usize,
+    taken: Mutex<usize>,
     freed: Condvar,
+}
+
+impl Turns {
+    fn new(most: usize) -> Self {
+        Self { most, taken: Mutex::new(0), freed: Condvar::new() }
+    }
+
+    /// Waits for a turn, and tells `work` how many are then taken.
+    pub fn take<T>(&self, work: impl FnOnce(usize) -> T) -> T {
+        let mut taken = self.taken.lock();
+        self.freed.wait_while(&mut taken, |taken| *taken >= self.most);
+        *taken += 1;
+        let now = *taken;
+        drop(taken);
+        let done = work(now);
+        *self.taken.lock() -= 1;
+        self.freed.notify_one();
+        done
+    }
 }
 
 impl Resources {
@@ -29,26 +56,13 @@ impl Resources {
         });
         let affordable = (memory / WORKER_BYTES).max(1) as usize;
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS).min(affordable);
-        Self {
-            memory,
-            threads,
-            tables: threads.clamp(4, 8).min(affordable.div_ceil(2)),
-            loading: Mutex::new(0),
-            freed: Condvar::new(),
-        }
+        let tables = threads.clamp(4, 8).min(affordable.div_ceil(2));
+        Self { memory, threads, tables, loading: Turns::new(tables), flows: Turns::new(tables.min(4)) }
     }
 
     /// Waits for room to load one more table, and gives `work` the number of workers that it may use.
     pub fn with_turn<T>(&self, work: impl FnOnce(usize) -> T) -> T {
-        let mut loading = self.loading.lock();
-        self.freed.wait_while(&mut loading, |loading| *loading >= self.tables);
-        *loading += 1;
-        let workers = (self.threads / *loading).max(self.threads.min(2));
-        drop(loading);
-        let done = work(workers);
-        *self.loading.lock() -= 1;
-        self.freed.notify_one();
-        done
+        self.loading.take(|loading| work((self.threads / loading).max(self.threads.min(2))))
     }
 
     pub fn threads(&self) -> usize {

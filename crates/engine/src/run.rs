@@ -19,7 +19,8 @@ pub struct RunOptions {
     pub flows: Vec<String>,
     /// The first business date and the last.
     pub dates: (NaiveDate, NaiveDate),
-    /// Today's state may be written as the slice of a date before the table's newest.
+    /// Today's state may be written as a slice older than the table's newest, and an append that was
+    /// interrupted may start afresh.
     pub force: bool,
     /// No load was asked for, so a target that has rows is refused.
     pub only_into_empty: bool,
@@ -53,8 +54,9 @@ impl Engine {
                     return broken[at].then_some(false);
                 }
                 let day = Day { date, is_last: date == last, is_catching_up: first < last };
-                let report =
-                    self.run_flow(step, ended_as(false).map(|&needed| &steps[needed]), day, options, watcher, &outcome);
+                let report = self.resources.flows.take(|_| {
+                    self.run_flow(step, ended_as(false).map(|&needed| &steps[needed]), day, options, watcher, &outcome)
+                });
                 watcher.flow_ended(&report);
                 let result = if report.status == Status::Done {
                     Some(true)

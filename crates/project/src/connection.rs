@@ -55,7 +55,11 @@ impl Location {
         Ok(match extension.as_deref() {
             _ if text == "-" => Self::Standard,
             _ if text.is_empty() => return Err(Error::usage("a path or a URL cannot be empty")),
-            _ if text.contains('@') && text.contains(':') && !path.exists() => {
+            _ if ((text.contains('@') && text.contains(':'))
+                || text.to_lowercase().contains("password=")
+                || text.starts_with("host="))
+                && !path.exists() =>
+            {
                 return Err(Error::usage("this looks like a login, but a URL starts with postgres:// or mysql://"));
             }
             Some(_) if Kind::of(&path).format.is_some() || options.format.is_some() => Self::File(path),
@@ -70,6 +74,13 @@ impl Location {
             _ => Self::Folder(path),
         })
     }
+}
+
+/// A URL's host, port and database.
+pub(crate) fn server_place(url: &str) -> String {
+    let url = hide_passwords(url);
+    let place = url.rsplit_once('@').or_else(|| url.split_once("://")).map_or(&*url, |(_, place)| place);
+    place.split('?').next().unwrap_or_default().replacen("localhost", "127.0.0.1", 1)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -111,14 +122,10 @@ impl Connection {
             _ if !self.name.is_empty() => format!("{}.{table}", self.name),
             Location::Folder(folder) => folder.join(table.to_string()).display().to_string(),
             Location::Sqlite(file) => format!("{}.{table}", file.file_stem().unwrap_or_default().to_string_lossy()),
-            Location::Server(url) => {
-                let place =
-                    url.rsplit_once('@').map_or(url.as_str(), |(_, place)| place).split('?').next().unwrap_or_default();
-                match place.replace("://", "").split_once('/') {
-                    Some((_, database)) if !database.is_empty() => format!("{database}.{table}"),
-                    _ => table.to_string(),
-                }
-            }
+            Location::Server(url) => match server_place(url).split_once('/') {
+                Some((_, database)) if !database.is_empty() => format!("{database}.{table}"),
+                _ => table.to_string(),
+            },
         }
     }
 }

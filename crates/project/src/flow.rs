@@ -1,8 +1,11 @@
+use std::path::Path;
+
 use serde::Deserialize;
 use towpath_core::{Error, Result, TableName};
 use towpath_deliver::Strategy;
 use towpath_files::{Files, TABLE};
 
+use crate::connection::server_place;
 use crate::{Connection, Location, Pattern};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -38,9 +41,10 @@ impl Reference {
     /// `table` is `[schema.]table`. A part in double quotes may hold dots.
     pub fn new(connection: Connection, table: &str) -> Result<Self> {
         let (mut parts, mut is_quoted) = (vec![String::new()], false);
-        for letter in table.chars() {
+        let mut letters = table.chars().peekable();
+        while let Some(letter) = letters.next() {
             match letter {
-                '"' => is_quoted = !is_quoted,
+                '"' if !is_quoted || letters.next_if_eq(&'"').is_none() => is_quoted = !is_quoted,
                 '.' if !is_quoted => parts.push(String::new()),
                 _ => parts.last_mut().into_iter().for_each(|part| part.push(letter)),
             }
@@ -48,6 +52,9 @@ impl Reference {
         let name = match &parts[..] {
             _ if is_quoted || parts.iter().any(String::is_empty) => None,
             [name] => Some(TableName::bare(name)),
+            [schema, _] if schema.contains('*') => {
+                return Err(Error::usage("a schema cannot be a pattern").hint("list each schema in `from`"));
+            }
             [schema, name] => Some(TableName { schema: Some(schema.clone()), name: name.clone() }),
             _ => None,
         };
@@ -74,35 +81,53 @@ impl Reference {
     /// The table that a target names for a source table.
     pub fn for_table(&self, table: &str) -> TableName {
         match &self.connection.location {
+            Location::Standard => TableName::bare("stdout"),
             Location::File(path) if !self.is_per_table() => TableName::bare(Files::table_name(path)),
             _ => self.name.sibling(self.name.name.replace(TABLE, table)),
         }
     }
 
-    /// Whether some table could be named by both.
-    pub fn may_overlap(&self, other: &Self) -> bool {
-        let pattern = |text: &str| Pattern::new(&text.replace(TABLE, "*"));
-        match (&self.connection.location, &other.connection.location) {
-            (Location::File(a), Location::File(b)) => {
-                pattern(&a.to_string_lossy()).overlaps(&pattern(&b.to_string_lossy()))
+    /// Where its tables are, and a pattern for them, spelled alike for every way of naming them.
+    pub fn extent(&self) -> Extent {
+        let (location, TableName { schema, name }) = (&self.connection.location, &self.name);
+        let path = |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).display().to_string();
+        let (place, schema, pattern) = match location {
+            Location::Server(url) => {
+                (server_place(url), schema.as_ref().map(|schema| schema.to_lowercase()), name.clone())
             }
-            (a, b) => {
-                let are_schemas_apart = self
-                    .name
-                    .schema
-                    .as_ref()
-                    .zip(other.name.schema.as_ref())
-                    .is_some_and(|(a, b)| !a.eq_ignore_ascii_case(b));
-                let is_default_apart = matches!(a, Location::Folder(_)) && self.name.schema != other.name.schema;
-                a == b
-                    && !are_schemas_apart
-                    && !is_default_apart
-                    && pattern(&self.name.name).overlaps(&pattern(&other.name.name))
+            Location::Sqlite(file) => (path(file), None, name.clone()),
+            Location::Standard => (String::new(), None, "-".to_owned()),
+            Location::File(file) => (String::new(), None, path(file)),
+            Location::Folder(folder) => {
+                let ending =
+                    self.connection.options.format.map(|format| format!(".{}", format.extension())).unwrap_or_default();
+                (
+                    String::new(),
+                    None,
+                    path(&folder.join(schema.as_deref().unwrap_or_default()).join(format!("{name}{ending}"))),
+                )
             }
-        }
+        };
+        let (folder, pattern) = pattern.rsplit_once('/').filter(|_| place.is_empty()).unwrap_or((&place, &pattern));
+        Extent { place: Pattern::new(folder), schema, tables: Pattern::new(&pattern.replace(TABLE, "*")) }
     }
 
     pub fn label(&self) -> String {
         self.connection.label(&self.name)
+    }
+}
+
+pub struct Extent {
+    place: Pattern,
+    /// `None` may be any, as a server's default schema is not known here.
+    schema: Option<String>,
+    tables: Pattern,
+}
+
+impl Extent {
+    /// Whether some table could be in both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let are_schemas_apart = self.schema.is_some() && other.schema.is_some() && self.schema != other.schema;
+        !are_schemas_apart && self.tables.overlaps(&other.tables) && self.place.overlaps(&other.place)
     }
 }

@@ -12,7 +12,7 @@ use chrono_tz::Tz;
 use towpath_core::{Context, Error, Result, names};
 
 pub use connection::{Connection, Location};
-pub use flow::{Flow, OnError, Reference};
+pub use flow::{Extent, Flow, OnError, Reference};
 pub use pattern::Pattern;
 pub use towpath_files::TABLE;
 

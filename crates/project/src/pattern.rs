@@ -29,6 +29,11 @@ impl Pattern {
 
     /// Whether some name matches both.
     pub fn overlaps(&self, other: &Self) -> bool {
+        let differ = |(a, b): (&Piece, &Piece)| a != b;
+        let is_letters = |(a, b): &(&Piece, &Piece)| matches!((a, b), (Piece::Letter(_), Piece::Letter(_)));
+        if self == other || self.0.iter().zip(&other.0).take_while(is_letters).any(differ) {
+            return self == other;
+        }
         // `reached[j]`: the pieces so far and the other's first `j` can spell the same text.
         let (mut reached, theirs) = (vec![false; other.0.len() + 1], &other.0);
         reached[0] = true;

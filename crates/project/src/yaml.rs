@@ -52,8 +52,8 @@ macro_rules! with_file_options {
             fn file_options(&self) -> FileOptions {
                 let &Self { format, header, skip_lines, quotes, date_order, .. } = self;
                 let (encoding, separator) = (self.encoding.clone(), self.separator.clone());
-                FileOptions { format, encoding, separator, header, skip_lines, quotes, date_order }
-            }
+                FileOptions { format, encoding, separator, header, skip_lines, quotes, date_order, ..FileOptions::default() }
+        }
         }
     };
 }

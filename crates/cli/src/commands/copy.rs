@@ -86,7 +86,7 @@ fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Co
     let is_format_from = from_needs_format || (!to_needs_format && could_be_files(from) && has_format(from));
     let (from_format, format) = if is_format_from { (format, None) } else { (None, format) };
 
-    let text = FileOptions { format: None, encoding, separator, header, skip_lines, quotes, date_order };
+    let text = FileOptions { encoding, separator, header, skip_lines, quotes, date_order, ..FileOptions::default() };
     let reads_text =
         from == "-" || from_format.or(Kind::of(Path::new(from)).format).is_some_and(|format| format != Format::Parquet);
     let (read, written) = if reads_text { (text, FileOptions::default()) } else { (FileOptions::default(), text) };

@@ -71,7 +71,11 @@ fn propose(url: &str) -> Result<String> {
     text += &format!("  # {}, each read whole on every run\n", names::counted(tables.len() as u64, "table"));
     for Reference { name, .. } in tables {
         let part = |prefix: &str| {
-            if name.name.contains('.') { format!("\"{prefix}{name}\"") } else { format!("{prefix}{name}") }
+            if name.name.contains(['.', '"']) {
+                format!("\"{prefix}{}\"", name.name.replace('"', "\"\""))
+            } else {
+                format!("{prefix}{name}")
+            }
         };
         let [flow, from, to] =
             [format!("ods_{name}"), format!("source.{}", part("")), format!("dw.{}", part("ods_"))].map(quoted);

@@ -92,5 +92,5 @@ fn every_run_is_on_record_and_losing_the_record_loses_nothing() {
     assert!(dir.ok("runs 3").out.contains("no rows"));
     std::fs::remove_dir_all(dir.path(".towpath")).unwrap();
     dir.write("t.csv", "id\n1\n3,3\n").ok("run");
-    assert_eq!(dir.query("select load_number, row_data from '_towpath_rejects_out.jsonl'"), "1,\"2,2\"\n2,\"3,3\"");
+    assert_eq!(dir.query("select load_id, row_data from '_towpath_rejects_out.jsonl'"), "f-1,\"2,2\"\nf-2,\"3,3\"");
 }

@@ -259,11 +259,23 @@ fn rejected_rows_are_kept_once(store: Store) {
     );
     store.dir.ok(&load);
     assert_eq!(store.rows(), "1,a 1,a 3,d 3,d");
-    let kept = store.dir.query("select load_number, position, reason, row_data from s._towpath_rejects_t order by 1");
+    let kept = store.dir.query("select load_id, position, reason, row_data from s._towpath_rejects_t order by 1");
     assert_eq!(
         kept,
-        [1, 2].map(|load| format!("{load},line 3,\"the row has 3 fields, and the header 2\",\"2,b,c\"")).join("\n")
+        [1, 2]
+            .map(|load| format!("copy-{load},line 3,\"the row has 3 fields, and the header 2\",\"2,b,c\""))
+            .join("\n")
     );
+}
+
+fn a_rejected_row_is_not_a_missing_one(store: Store) {
+    let sync = "--load upsert --key id --missing delete --on-error reject";
+    store.load("id,n\n1,1\n2,2\n3,3\n", sync);
+    assert!(store.load("id,n\n1,1\n2,2,2\n", sync).contains("nothing was deleted"));
+    assert_eq!(store.rows(), "1,1 2,2 3,3");
+    let said = store.load("id,n\n1,1\n2,x\n", &format!("{sync} --verify"));
+    // A text file has no types, and takes the row.
+    assert_eq!(store.rows(), if said.contains("1 rejected") { "1,1 2,2" } else { "1,1 2,x" });
 }
 
 macro_rules! suite {
@@ -272,7 +284,7 @@ macro_rules! suite {
             use super::Store;
             suite!(@cases $store; types, replace_and_append, upsert, awkward_keys, duplicate_keys_stop, partition, an_empty_read_wipes_nothing,
                 abort, kill_and_rerun, a_killed_first_load_leaves_no_table, a_killed_append_of_two_tables_lands_once, two_writers,
-                rejected_rows_are_kept_once);
+                rejected_rows_are_kept_once, a_rejected_row_is_not_a_missing_one);
         }
     )*};
     (@cases $store:expr; $($case:ident),*) => {$(

@@ -20,6 +20,7 @@ fn usual_forms_need_no_setting() {
         clean.replace('\n', "\n\n,,,\n"),
         format!("Sales report\nExported 2026-03-01, 10:00\n\n{clean}"),
         format!("销售报表,,,\n{clean}"),
+format!("Sales,,,\nFrom,2026-01-01,to,2026-02-28\n,,,\n{clean}"),
         clean.replace("id,name,day,total", " id , name,day  ,\"total \""),
         "id, name, day, total\n1, 张三, 2026-01-15, 1234.50\n2, \"Li, Si\", 2026-02-03, 7.25\n".to_owned(),
         "id\tname\tday\ttotal\n1\t张三\t2026/1/15\t1234.5\n2\tLi, Si\t2026/2/3\t7.25\n".to_owned(),
@@ -102,6 +103,9 @@ fn a_broken_file_says_where_and_why() {
         ("a,b\n1,\"x\ny\"\n2,\"open\n3,z\n", "line 4 is never closed"),
         ("a,b\n1,\"x\"y\n", "text follows a closing quote"),
         ("1,张三\n2,李四\n", "looks like data"),
+        ("company\nAcme\nGlobex\nInitech, Inc\n", "may be a title or the header"),
+        ("tags\na|b\nc|d\ne|f\n", "may be a title or the header"),
+        ("name,,\nalice,x,y\nbob,z,w\n", "may be a title or the header"),
         ("", "is empty"),
         ("PK\u{3}\u{4}\0\0", "not CSV"),
     ] {
@@ -109,4 +113,12 @@ fn a_broken_file_says_where_and_why() {
     }
     assert!(as_json("1,张三\n", "--header false").contains(r#"{"column_1":1,"column_2":"张三"}"#));
     assert!(as_json("a,A,,b\n1,2,3,4\n", "").contains(r#"{"a":1,"A_2":2,"column_3":3,"b":4}"#));
+}
+
+#[test]
+fn a_doubtful_point_stays_text_and_one_column_comes_back() {
+    assert!(as_json("name;qty\nA;1.200\nB;950\n", "").contains(r#""qty":"1.200""#));
+    let (dir, lines) = (Dir::new(), "{\"tags\":\"a|b\"}\n{\"tags\":\"c|d\"}\n{\"tags\":\"e|f\"}\n");
+    dir.write("t.jsonl", lines).ok("copy t.jsonl t.csv");
+    assert_eq!(dir.ok("copy t.csv - --format jsonl").out, lines);
 }

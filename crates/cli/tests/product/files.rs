@@ -131,8 +131,43 @@ fn a_full_disk_leaves_the_target() {
 #[test]
 fn adding_to_a_text_file_leaves_its_values_as_they_are_spelled() {
     let dir = Dir::new();
-    dir.write("old.csv", "a;b\n1.5;2026/1/2\n;\n2.25;x\n")
+    dir.write("old.csv", "My list\n\na;b\n1.5;2026/1/2\n;\n2.25;x\n")
         .write("new.csv", "b,a\ny,3\n")
         .ok("copy new.csv old.csv --load append");
-    assert_eq!(dir.read("old.csv"), "a;b\n1.5;2026/1/2\n;\n2.25;x\n3;y\n");
+    assert_eq!(dir.read("old.csv"), "My list\n\na;b\n1.5;2026/1/2\n;\n2.25;x\n3;y\n");
+}
+
+#[test]
+fn a_key_in_a_text_file_matches_whatever_type_is_inferred() {
+    let dir = Dir::new();
+    for target in ["out.csv", "out.jsonl"] {
+        for keys in ["1.5,a\n1,a", "1.5,b\n1.25,b", "1,c\nA7,c"] {
+            dir.write("t.csv", format!("id,v\n{keys}\n")).ok(&format!("copy t.csv {target} --load upsert --key id"));
+        }
+        assert_eq!(dir.query(&format!("select v from '{target}' order by v")), "b\nb\nc\nc");
+    }
+}
+
+#[test]
+fn a_pattern_leaves_out_its_own_target_and_casts_no_file() {
+    let dir = Dir::new();
+    dir.write("a.csv", "id\n7\n").write("b.csv", "id\n007\n").write("c.csv", "");
+    for _ in 0..2 {
+        dir.ok("copy *.csv all.csv --load replace");
+    }
+    dir.ok("copy a.csv a.parquet");
+    dir.ok("copy b.csv b.parquet");
+    assert_eq!([dir.read("all.csv"), dir.ok("copy *.parquet -").out], ["id\n7\n007\n", "id\n7\n007\n"]);
+}
+
+#[test]
+fn old_timestamps_and_odd_nested_values_in_parquet_are_exact() {
+    let dir = Dir::new();
+    need!(dir.python(
+        "pq.write_table(pa.table({'far': [datetime.datetime(9999, 12, 31)], 'fine': pa.array([1], pa.timestamp('ns')), 'list': [[float('nan'), 1.0]],
+    'map': pa.array([[(1, 'a')]], pa.map_(pa.int32(), pa.string()))}), 't.parquet', use_deprecated_int96_timestamps=True, store_schema=False)"
+    ));
+    let expected =
+        r#"{"far":"9999-12-31T00:00:00","fine":"1970-01-01T00:00:00.000000001","list":["NaN",1.0],"map":{"1":"a"}}"#;
+    assert_eq!(dir.ok("copy t.parquet - --format jsonl").out.trim(), expected);
 }

@@ -80,7 +80,7 @@ fn a_password_appears_in_no_output() {
         let (dir, url) = (Dir::new(), database.url_for(&format!("{}:hunter2/@x", database.name)));
         dir.write("towpath.yaml", format!("connections: {{db: '{url}'}}\nflows: {{f: {{from: db.t, to: t.csv}}}}"));
         let failures = [
-            dir.fails("run --json", 1, &["cannot connect", "check the user and the password"]),
+            dir.fails("run --json", 1, &["cannot connect", &database.port, "check the user and the password"]),
             dir.fails("check", 1, &["cannot connect"]),
             dir.fails(&format!("copy {url} t.csv"), 1, &["cannot connect"]),
             dir.fails(&format!("copy a.csv b.csv {url}"), 2, &["unexpected"]),
@@ -91,6 +91,8 @@ fn a_password_appears_in_no_output() {
                 2,
                 &["towpath.yaml:1"],
             ),
+            dir.fails("copy a.csv 'host=db password=hunter2'", 2, &["a URL starts with"]),
+            dir.fails(&format!("copy {} t.csv", url.replacen("//", "/", 1)), 2, &["`//`"]),
             dir.ok("runs --json"),
         ];
         failures.iter().for_each(|output| {

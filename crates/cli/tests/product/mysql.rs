@@ -163,7 +163,8 @@ hint: set `on_error: reject` on flow `ods` to load the rest and keep these rows 
 fn what_the_server_would_only_warn_of_stops_the_load() {
     for database in servers() {
         let dir = Dir::new();
-        database.sql("create table t (id int primary key, name varchar(5), small tinyint, at datetime, kind enum('a','b'), old varchar(5) charset latin1);
+        database.sql("create table t (id int primary key, name varchar(5), small tinyint, at datetime, kind enum('a','b'), old varchar(5) charset latin1,
+            y year, tags set('a','b'), fixed binary(4));
             insert into t (id) values (1)");
         for (header, values, words) in [
             ("name", "twelve chars", "12 characters"),
@@ -171,6 +172,9 @@ fn what_the_server_would_only_warn_of_stops_the_load() {
             ("small", "1.5", "exactly"),
             ("at", "2026-01-01 10:00:00.6", "rounded"),
             ("kind", "2", "labels"),
+            ("tags", "\"b,a\"", "labels"),
+            ("y", "26", "another year"),
+            ("fixed", "ab", "exactly 4 bytes"),
             ("old", "仓库", "old"),
         ] {
             dir.write("t.csv", format!("id,{header}\n2,\n3,{values}\n")).fails(
@@ -291,4 +295,14 @@ fn a_value_larger_than_a_packet_arrives() {
         target.sql("select length(v), sha2(v, 256) from t"),
         source.sql("select length(v), sha2(v, 256) from t")
     );
+}
+
+#[test]
+fn filters_find_years_and_zero_dates() {
+    for database in servers() {
+        database.sql("set sql_mode = ''; create table t (y year, day date, at timestamp null); insert into t values (2026, '0000-00-00', 0)");
+        let dir = Dir::new();
+        dir.write("towpath.yaml", format!("connections: {{db: '{}'}}", database.url()));
+        assert_eq!(dir.query("select y from db.t where y > 50 and day is null and at is null"), "2026");
+    }
 }

@@ -245,3 +245,37 @@ fn filters_and_columns_go_down_to_the_source() {
     }
     dir.fails("sql 'select v from pg.s.t'", 1, &["division by zero"]);
 }
+
+#[test]
+fn an_existing_column_rounds_and_cuts_nothing() {
+    let (database, dir) = (need!(Database::on("POSTGRES")), Dir::new());
+    for (at, (ty, exact, lossy)) in [
+        ("numeric(5,2)[]", "{1.23}", "{1.239}"),
+        ("real[]", "{0.1}", "{1.23456789012}"),
+        ("interval day", "1 day", "1 day 05:00:00"),
+        ("timetz(0)", "10:00:00+08", "10:00:00.7+08"),
+        ("\"char\"", "a", "abc"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        database.sql(&format!("create table t{at} (id int, v {ty})"));
+        let load = format!("copy t.csv {} --as t{at} --load upsert --key id --verify", database.url());
+        dir.write("t.csv", format!("id,v\n1,{exact}\n")).ok(&load);
+        dir.write("t.csv", format!("id,v\n1,{lossy}\n")).fails(&load, 1, &["line 2", "exact value of v"]);
+    }
+}
+
+#[test]
+fn a_referenced_table_can_give_a_unique_value_to_a_new_row() {
+    let database = need!(Database::on("POSTGRES"));
+    database.sql("create table t (id int primary key, v text unique); create table child (t int references t); insert into t values (1, 'a')");
+    Dir::new().write("t.csv", "id,v\n2,a\n").ok(&format!("copy t.csv {} --load replace --verify", database.url()));
+}
+
+#[test]
+fn a_key_that_inheritance_breaks_is_not_trusted() {
+    let database = need!(Database::on("POSTGRES"));
+    database.sql("create table t (id int primary key); create table u () inherits (t); insert into t values (1); insert into u values (1)");
+    Dir::new().fails(&format!("copy {} lake --table t --load upsert --key id", database.url()), 1, &["id = 1: 2 rows"]);
+}

@@ -117,3 +117,37 @@ flows: {a: {from: file, to: a.csv}, b: {from: ./t.csv, encoding: gbk, to: b.csv}
         &["towpath.yaml:4", "`encoding`"],
     );
 }
+
+#[test]
+fn an_append_that_missed_a_table_never_skips_new_rows() {
+    let dir = shop("  f: {from: shop.orders_*, to: dw, load: append}");
+    dir.ok("run");
+    std::fs::remove_dir_all(dir.path("lake/orders_2")).unwrap();
+    dir.sqlite("shop.db", "delete from orders_1; insert into orders_1 values (9, null)");
+    dir.fails("run", 1, &["dw.orders_1", "--force"]);
+    dir.ok("run --force");
+    assert_eq!(dir.query("select sum(id) from dw.orders_1"), "12");
+}
+
+#[test]
+fn flows_into_one_table_keep_their_own_rejects() {
+    let dir = shop(
+        "  a: {from: a.csv, to: dw.t, load: append, on_error: reject}\n  b: {from: b.csv, to: dw.t, load: append, on_error: reject}",
+    );
+    dir.write("a.csv", "id\n1\n2,2\n").write("b.csv", "id\n3\n").ok("run");
+    assert_eq!(dir.query("select load_id from dw._towpath_rejects_t"), "a-1");
+}
+
+#[test]
+fn a_file_in_a_folder_is_ordered_however_it_is_named() {
+    let dir = Dir::new();
+    dir.write("in.csv", "id\n1\n").write("towpath.yaml", "connections: {out: {url: out, format: csv}}\nflows: {b: {from: ./out/a.csv, to: b.csv}, a: {from: in.csv, to: out.a}}");
+    assert!(dir.ok("plan").out.contains("b: replace, after a"));
+}
+
+#[test]
+fn a_row_with_no_date_is_a_bad_row_of_a_partition() {
+    let dir = shop("  f: {from: shop.orders_1, to: dw.t, load: {partition: day}}");
+    dir.sqlite("shop.db", "insert into orders_1 values (3, null)");
+    dir.fails("run --date 2026-01-01", 1, &["id = 3", "no date"]);
+}

@@ -69,3 +69,37 @@ fn integers_do_not_wrap_around() {
     dir.write("t.csv", "n\n4000000000\n").fails("sql 'select n * n from \"t.csv\"'", 1, &["verflow"]);
     assert_eq!(dir.query("select n + 1, sum(n * 2) - 1 from 't.csv' group by n + 1"), "4000000001,7999999999");
 }
+
+#[test]
+fn floats_sums_and_far_dates_stay_exact() {
+    let dir = Dir::new();
+    dir.write(
+        "t.csv",
+        "f,n,ends\n1e-16,9000000000000000000,9999-12-31 00:00:00\n0.1,9000000000000000000,2026-01-01 10:00:00\n",
+    );
+    for (query, expected) in [
+        (
+            "count(*) filter (where f > 0.0), min(coalesce(f, 0.5)), min(case when n > 0 then f else 0.5 end)",
+            "2,1e-16,1e-16",
+        ),
+        ("sum(n), sum(n) - 1", "18000000000000000000,17999999999999999999"),
+        (
+            "count(*) filter (where ends < '9999-12-31' and ends <> timestamp '9999-12-30 00:00:00'), max(coalesce(ends, timestamp '9999-12-31 23:59:59'))",
+            "1,9999-12-31 00:00:00",
+        ),
+        ("distinct arrow_typeof(now()) like '%µs%'", "true"),
+    ] {
+        assert_eq!(dir.query(&format!("select {query} from 't.csv'")), expected);
+    }
+    assert_eq!(dir.query("select 1 as v union all select 2.5 order by v"), "1.0\n2.5");
+    dir.write("empty.csv", "").fails("sql 'select count(*) from \"empty.csv\"'", 1, &["is empty"]);
+}
+
+#[test]
+fn numbers_too_wide_for_sql_are_not_sorted_as_text() {
+    let dir = Dir::new();
+    dir.sqlite("a.db", "create table t (v numeric); insert into t values (9), (10), (1e20), (1e-20)");
+    dir.write("towpath.yaml", "connections: {db: a.db}").fails("sql 'select max(v) from db.t'", 2, &["38 digits"]);
+    assert_eq!(dir.query("select max(cast(v as double)) from db.t"), "1e+20");
+    assert_eq!(dir.query("select v from db.t limit 2"), "9\n10");
+}

@@ -48,3 +48,32 @@ fn reading_a_missing_file_does_not_make_it() {
     dir.fails("copy sqlite:none.db t.csv --table t", 1, &["none.db does not exist"]);
     assert_eq!(dir.list(""), [""; 0]);
 }
+
+#[test]
+fn a_table_s_own_habits_change_and_drop_nothing() {
+    let dir = Dir::new();
+    dir.sqlite("a.db", "create table t (code string, v text unique on conflict ignore)");
+    dir.write("t.csv", "code\n007\n").fails("copy t.csv a.db", 1, &["turn '007' into a number"]);
+    dir.write("t.csv", "code,v\n7,a\n0.05,a\n").fails("copy t.csv a.db", 1, &["UNIQUE", "nothing was written"]);
+}
+
+#[test]
+fn a_time_matches_however_the_table_spells_it() {
+    let dir = Dir::new();
+    dir.sqlite("a.db", "create table t (at datetime primary key, v int); insert into t values ('2026-01-01 10:00:00.000000', 1), ('2026-01-02T10:00:00.500', 1);
+        create table days (v int, dt datetime)");
+    dir.write("t.csv", "at,v\n2026-01-01 10:00:00,2\n2026-01-02 10:00:00.5,2\n").ok("copy t.csv a.db --load upsert");
+    for _ in 0..2 {
+        dir.write("days.csv", "v\n1\n").ok("copy days.csv a.db --load partition:dt");
+    }
+    assert_eq!(dir.sqlite("a.db", "select count(*), sum(v), (select count(*) from days) from t"), "2|4|1");
+}
+
+#[test]
+fn a_table_of_a_thousand_columns_can_be_upserted() {
+    let (dir, names) = (Dir::new(), (0..1100).map(|at| format!("c{at}")).collect::<Vec<_>>().join(","));
+    for value in ["1", "2"] {
+        dir.write("t.csv", format!("id,{names}\n1,{}\n", [value; 1100].join(",")))
+            .ok("copy t.csv a.db --load upsert --key id --verify");
+    }
+}

@@ -69,6 +69,7 @@ pub fn sniff(sample: &str, is_all: bool, options: &FileOptions) -> Result<Option
     Ok(Some(Sniffed {
         records: Box::new(records),
         table: Table::new(Default::default(), columns),
+        title: 0,
         body,
         separator: None,
     }))
@@ -147,7 +148,7 @@ fn parse_object<'a>(text: &'a str, members: &mut Members<'a>) -> Result<(), Stri
 
 /// A string's text, or any other value's spelling. `None` for an escape that is no character.
 #[inline]
-fn unquoted(value: &str) -> Option<Cow<'_, str>> {
+pub fn unquoted(value: &str) -> Option<Cow<'_, str>> {
     match value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
         Some(inner) if inner.contains('\\') => serde_json::from_str(value).ok().map(Cow::Owned),
         inner => Some(inner.unwrap_or(value).into()),
@@ -161,7 +162,11 @@ impl JsonRecords {
             b'n' => return None,
             b't' | b'f' => Type::Bool,
             b'{' | b'[' => Type::Json,
-            b'"' => unquoted(value).and_then(|text| self.spelling.date_type(text.as_bytes())).unwrap_or(Type::Text),
+            b'"' => unquoted(value)
+                // A string such as 2026.3.4 is as likely a version.
+                .filter(|text| text.as_bytes().get(4) != Some(&b'.') || text.len() >= 10)
+                .and_then(|text| self.spelling.date_type(text.as_bytes()))
+                .unwrap_or(Type::Text),
             _ => match number_type(value.as_bytes()) {
                 Some(Type::Decimal(19, 0)) => Type::Decimal(20, 0),
                 Some(ty) => ty,

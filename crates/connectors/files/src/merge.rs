@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek};
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::{filter_record_batch, interleave};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use towpath_core::prints::{Prints, hash_rows};
-use towpath_core::{Applied, ColumnView, Context, Error, Flaw, Part, Result, Table};
+use towpath_core::text::numbers::Digits;
+use towpath_core::{Applied, ColumnBuilder, ColumnView, Context, Error, Flaw, Part, Result, Table, Type};
+
+use crate::text::infer::number_type;
 
 /// Gives its argument every stored batch, with all the table's columns, and a number for each row.
 pub type Stored<'a> = &'a dyn Fn(&mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()>;
@@ -59,20 +62,29 @@ fn spooling() -> String {
 pub struct Merge {
     layout: Table,
     placement: Placement,
+    /// The rows are a text file's, in which 1.5, 1.50 and "1.5" are one key.
+    is_spelled: bool,
     prints: Prints,
     spool: Mutex<(StreamWriter<BufWriter<File>>, u64)>,
 }
 
 impl Merge {
-    pub fn new(layout: Table, placement: Placement) -> Result<Self> {
+    pub fn new(layout: Table, placement: Placement, is_spelled: bool) -> Result<Self> {
         let spool = StreamWriter::try_new_buffered(tempfile::tempfile().context(spooling)?, &layout.schema())
             .context(spooling)?;
-        Ok(Self { prints: Prints::of(&layout)?, spool: Mutex::new((spool, 0)), layout, placement })
+        Ok(Self { prints: Prints::of(&layout)?, spool: Mutex::new((spool, 0)), layout, placement, is_spelled })
     }
 
     fn print(&self, prints: &Prints, rows: &RecordBatch, positions: impl Iterator<Item = u64>) -> Result<()> {
         let values = hash_rows(&ColumnView::all(rows, &self.layout), rows.num_rows());
-        prints.add(rows.project(&self.layout.key_positions())?.columns(), &values, positions)
+        let keys = self.layout.key_positions().into_iter().map(|at| {
+            if self.is_spelled {
+                one_spelling(rows.column(at), self.layout.columns[at].ty)
+            } else {
+                Ok(rows.column(at).clone())
+            }
+        });
+        prints.add(&keys.collect::<Result<Vec<_>>>()?, &values, positions)
     }
 
     pub fn compare(self, stored: Stored<'_>, delete_missing: bool) -> Result<Difference> {
@@ -85,6 +97,9 @@ impl Merge {
             (RoaringTreemap::new(), RoaringTreemap::new(), HashMap::new(), Applied::default());
         self.prints.compare(Some(&theirs), |incoming, stored| {
             match (incoming.first(), stored) {
+                (Some(twice), _) if incoming.len() > 1 => {
+                    return Err(Error::failed(format!("several rows have {}", theirs.show(twice.key)?)));
+                }
                 (_, [twice, _, ..]) => {
                     let key = theirs.show(twice.key)?;
                     return Err(Error::failed(format!(
@@ -117,6 +132,21 @@ impl Merge {
         spool.rewind().context(spooling)?;
         Ok(Difference { stale, applied, fresh, spool, placement: self.placement, kept, predecessors })
     }
+}
+
+fn one_spelling(keys: &ArrayRef, ty: Type) -> Result<ArrayRef> {
+    let mut builder = ColumnBuilder::new(ty);
+    for key in keys.as_string::<i32>() {
+        let key = key.map(|key| crate::json::unquoted(key).filter(|_| ty == Type::Json).unwrap_or(key.into()));
+        match key.as_deref().map(str::as_bytes) {
+            None => builder.push_null(),
+            Some(key) if let Some(number) = number_type(key).and_then(|_| Digits::parse(key)) => {
+                builder.push_with(|out| number.write_normal(out))
+            }
+            Some(key) => builder.push_bytes(key),
+        }
+    }
+    builder.finish()
 }
 
 /// The rows for which `wanted` is true.

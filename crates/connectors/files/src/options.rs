@@ -84,6 +84,10 @@ pub struct FileOptions {
     /// Whether `"` quotes a field.
     pub quotes: Option<bool>,
     pub date_order: Option<DateOrder>,
+    /// A file that no pattern matches: the one that the rows go to.
+    pub except: Option<std::path::PathBuf>,
+    /// The lines above the header, of a file that is written anew.
+    pub title: Vec<u8>,
 }
 
 impl FileOptions {
@@ -102,6 +106,7 @@ impl FileOptions {
             skip_lines: self.skip_lines.or(others.skip_lines),
             quotes: self.quotes.or(others.quotes),
             date_order: self.date_order.or(others.date_order),
+            ..self
         }
     }
 

@@ -91,6 +91,8 @@ impl Files {
                 let matches = glob::glob_with(&path.to_string_lossy(), options)
                     .map_err(|error| Error::usage(format!("{}: {}", path.display(), error.msg)))?;
                 let mut paths: Vec<PathBuf> = matches.collect::<Result<_, _>>().context(|| "cannot list the files")?;
+                let except = self.options.except.as_ref().and_then(|path| path.canonicalize().ok());
+                paths.retain(|path| except.is_none() || path.canonicalize().ok() != except);
                 paths.retain(|path| path.is_file() && !Kind::of(path).stem.starts_with(OWN_PREFIX));
                 Ok(paths)
             }

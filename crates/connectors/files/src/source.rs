@@ -15,19 +15,21 @@ pub(crate) fn format_of(path: &Path, options: &FileOptions) -> Result<Format> {
 }
 
 pub(crate) fn describe(paths: &[PathBuf], name: &TableName, options: &FileOptions) -> Result<Option<Table>> {
-    let mut described = None;
+    let mut described: Option<Table> = None;
     for path in paths {
-        let mut table = match format_of(path, options)? {
-            Format::Parquet => parquet::describe(path)?,
-            format => text::open(path, format, options)?.table,
-        };
+        let format = format_of(path, options)?;
+        let mut table =
+            if format == Format::Parquet { parquet::describe(path)? } else { text::open(path, format, options)?.table };
         table.name = name.clone();
         if paths.len() > 1 {
             // What holds for one file need not hold for all.
             (table.key, table.estimated_rows) = (Vec::new(), None);
             table.columns.iter_mut().for_each(|column| column.nullable = true);
         }
-        if !described.insert(table).columns.is_empty() {
+        let whole = described.get_or_insert_with(|| table.clone());
+        whole.absorb(&table);
+        // Text tells its types only as it is read.
+        if whole.inferred && !whole.columns.is_empty() {
             break;
         }
     }

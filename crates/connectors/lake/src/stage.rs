@@ -67,7 +67,7 @@ impl<'a> LakeStage<'a> {
             ParquetOutput::new(Table { key: Vec::new(), ..placement.whole.project(&in_files) }, FILE_BYTES, name);
         let has_rows = base.as_ref().is_some_and(|base| !base.files.is_empty());
         let merge = (has_rows && matches!(mode, Mode::Merge { .. }))
-            .then(|| Merge::new(layout.clone(), placement.clone()))
+            .then(|| Merge::new(layout.clone(), placement.clone(), false))
             .transpose()?;
         let (added, removed, pending, applied, checkpoint) = Default::default();
         let (folder, operation) =
@@ -133,7 +133,7 @@ impl<'a> LakeStage<'a> {
                 let file = LogFile { statistics, vector: Some(vector), ..logged[at].clone() };
                 Some(Marked { file, vector: (Pending::holding(self.commit.workshop.join(&name), &bytes)?, name) })
             } else {
-                self.read(std::slice::from_ref(file), &self.in_files, &mut |rows, _| part.write(&rows).map(drop))?;
+                self.read(std::slice::from_ref(file), &self.in_files, &mut |rows, _| part.write_all(&rows))?;
                 None
             };
             retired.push((logged[at].clone(), marked));
@@ -180,7 +180,7 @@ impl<'a> LakeStage<'a> {
                 let mut files = data_files()?;
                 let difference = merge.compare(&|each| self.read(&files, &self.in_files, each), *delete_missing)?;
                 let retired = self.retire(&base.files, &mut files, &difference.stale, &mut *part)?;
-                difference.fresh_rows(|rows| part.write(&rows).map(drop))?;
+                difference.fresh_rows(|rows| part.write_all(&rows))?;
                 applied = difference.applied;
                 retired
             }

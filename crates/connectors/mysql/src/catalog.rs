@@ -7,6 +7,7 @@ use crate::client::Client;
 use crate::dialect::MySql;
 use crate::types;
 
+const DENIED: [u16; 2] = [1142, 1143];
 const NO_SUCH_TABLE: [u16; 2] = [1146, 1049];
 
 pub fn schema(schema: Option<&str>) -> String {
@@ -48,6 +49,9 @@ pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> 
         table.key.sort_by_key(|name| parts.iter().position(|part| part[4] == *name));
     }
     table.estimated_rows = estimate(client, &quoted).ok();
+    if DENIED.contains(&client.error_code) {
+        table.notes.push("only the columns that this user may select are read".to_owned());
+    }
     Ok(Some(table))
 }
 

@@ -36,6 +36,7 @@ impl Dialect for MySql {
         null_safe_equal: ["", " <=> ", ""],
         create_scratch: "CREATE TABLE",
         insert_option: "",
+        never_skip: "",
         table_options: " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4",
         on_same_id: "ON DUPLICATE KEY UPDATE",
         updates_by_join: true,
@@ -108,15 +109,17 @@ impl Dialect for MySql {
         Self::quote(&column.name)
     }
 
-    /// The server refuses to compare a column with text that its character set lacks.
+    /// The server refuses to compare a column with text that its character set lacks, and takes 50 for the year 2050.
     fn compares(column: &Column, value: &str) -> bool {
-        column.ty != Type::Text
+        (column.ty != Type::Text && !column.limits.no_short_years)
             || types::collation(column).is_some_and(|collation| value.is_ascii() || collation.starts_with("utf8mb4"))
     }
 
     /// A zero date is read as NULL.
-    fn keeps_nulls(column: &Column) -> bool {
-        !column.ty.has_date()
+    fn is_null(column: &Column) -> String {
+        let name = Self::quote(&column.name);
+        let first = if column.ty == Type::Instant { "1970-01-02" } else { "1000-01-01" };
+        if column.ty.has_date() { format!("({name} IS NULL OR {name} < '{first}')") } else { format!("{name} IS NULL") }
     }
 
     fn differs(column: &Column, a: &str, b: &str) -> String {

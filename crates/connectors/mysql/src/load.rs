@@ -110,8 +110,11 @@ fn check(
     rows: std::ops::Range<usize>,
 ) -> Result<()> {
     // An ENUM's empty value, which is none of its labels, can only be stored with a warning.
-    let has_blank =
-        |at: &usize| types::enum_labels(&layout.columns[*at]).is_some_and(|labels| !labels.contains(&String::new()));
+    let has_blank = |at: &usize| {
+        types::labels(&layout.columns[*at])
+            .filter(|_| types::type_name(&layout.columns[*at]) == "enum")
+            .is_some_and(|labels| !labels.contains(&String::new()))
+    };
     let blanks =
         |at: usize| rows.clone().filter(|&row| !columns[at].is_null(row) && columns[at].bytes(row).is_empty()).count();
     let expected: usize = (0..columns.len()).filter(has_blank).map(blanks).sum();

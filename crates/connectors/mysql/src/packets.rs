@@ -102,6 +102,9 @@ pub fn server_error(code: u16, message: &[u8]) -> Error {
     let error = Error::failed(String::from_utf8_lossy(message));
     match code {
         1045 | 1698 => error.hint("check the user and the password in the URL"),
+        1142 | 1044 => {
+            error.hint("reading needs SELECT; writing also needs INSERT, UPDATE, DELETE, CREATE, ALTER and DROP")
+        }
         1046 => error.hint("name the database at the end of the URL"),
         1062 => error.hint(
             "`upsert` updates rows that are already there; a binary collation keeps keys apart that differ in case",

@@ -49,8 +49,9 @@ pub fn collated(ty: &str, collation: &str) -> String {
     if collation.is_empty() { ty.to_owned() } else { format!("{ty}{COLLATE}{collation}") }
 }
 
-pub fn enum_labels(column: &Column) -> Option<Vec<String>> {
-    let mut letters = split_collation(own(column)).0.strip_prefix("enum('")?.chars().peekable();
+/// The labels of an ENUM or a SET.
+pub fn labels(column: &Column) -> Option<Vec<String>> {
+    let mut letters = split_collation(own(column)).0.split_once("('")?.1.chars().peekable();
     let (mut labels, mut label) = (Vec::new(), String::new());
     while let Some(letter) = letters.next() {
         match letter {
@@ -102,12 +103,15 @@ pub fn column(name: &str, declaration: &str, nullable: bool, is_mariadb: bool) -
         Type::Timestamp | Type::Instant | Type::Duration => limits.fraction_digits = first.or(Some(0)),
         // MariaDB keeps a document's text.
         Type::Json => limits.machine_numbers = !is_mariadb,
+        Type::Int16 => limits.no_short_years = word == "year",
+        Type::Binary if word == "binary" => limits.exact_bytes = first,
+        Type::Text if word == "set" => limits.is_set = true,
         Type::Text if word.ends_with("char") => (limits.max_chars, limits.padded) = (first, word == "char"),
         _ => {}
     }
     let mut column = declared::<MySql>(Column { nullable, limits, ..Column::new(name, ty) }, declaration);
     // The server would take a number for a position, and any case for a label.
-    column.limits.labels = enum_labels(&column).map(|labels| labels.into_iter().chain([String::new()]).collect());
+    column.limits.labels = labels(&column).map(|labels| labels.into_iter().chain([String::new()]).collect());
     column
 }
 

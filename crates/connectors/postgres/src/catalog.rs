@@ -28,7 +28,7 @@ pub fn tables(client: &mut Client, name: Option<&str>) -> Result<Vec<String>> {
 
 pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> {
     let found = format!(
-        "SELECT oid, reltuples::bigint FROM pg_class WHERE oid = {} AND relkind IN ('r', 'p', 'v', 'm', 'f')",
+        "SELECT oid, reltuples::bigint, relhassubclass AND relkind = 'r' FROM pg_class WHERE oid = {} AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         oid(name)
     );
     // The server would cut a long name, and find another table.
@@ -52,6 +52,8 @@ pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> 
             .push(Column { generated: generated == "t", ..types::column(name, &declaration, not_null != "t") });
         key.extend(key_position.parse::<u32>().map(|position| (position, name.clone())));
     }
+    // The rows of tables that inherit from this one are read too, and its key does not cover those.
+    key.retain(|_| found[2] != "t");
     key.sort();
     table.key = key.into_iter().map(|(_, name)| name).collect();
     Ok(Some(table))

@@ -38,6 +38,10 @@ pub fn server_error(body: &[u8]) -> Error {
         |code| body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[code])).map(String::from_utf8_lossy);
     let state = field(b'C').unwrap_or_default();
     let mut error = Error::failed(field(b'M').unwrap_or_default());
+    if let Some(rule) = field(b'n').filter(|_| state == "23514") {
+        // The server would name the staging table.
+        error.message = format!("the row fails the check `{rule}`");
+    }
     error.details.extend(field(b'D').map(String::from));
     // A data exception, a NULL, or a failed CHECK.
     if state.starts_with("22") || state == "23502" || state == "23514" {
@@ -45,6 +49,9 @@ pub fn server_error(body: &[u8]) -> Error {
     }
     match &*state {
         "28P01" | "28000" => error.hint("check the user and the password in the URL"),
+        "42501" => {
+            error.hint("reading needs SELECT; writing needs INSERT, UPDATE, DELETE, SELECT, and CREATE in the schema")
+        }
         "23505" => error.hint("`upsert` updates the rows whose keys are already there"),
         _ => error,
     }

@@ -26,6 +26,7 @@ impl Dialect for Postgres {
         null_safe_equal: ["ARRAY[", "] = ARRAY[", "]"],
         create_scratch: "CREATE UNLOGGED TABLE",
         insert_option: "OVERRIDING SYSTEM VALUE ",
+        never_skip: "",
         table_options: "",
         on_same_id: "ON CONFLICT (id) DO UPDATE SET",
         updates_by_join: false,
@@ -129,10 +130,6 @@ impl Dialect for Postgres {
         true
     }
 
-    fn keeps_nulls(_column: &Column) -> bool {
-        true
-    }
-
     fn differs(column: &Column, a: &str, b: &str) -> String {
         // Some types have no equality, and others have one that overlooks a difference.
         let cast = if column.ty.is_carried_as_text() { "::text COLLATE \"C\"" } else { "" };
@@ -151,10 +148,19 @@ impl Dialect for Postgres {
             Self::table(&target.name)
         );
         let unfilled = target.column_names().filter(|name| !layout.column_names().any(|filled| filled == *name));
-        Some(
-            unfilled
-                .fold(create, |sql, name| format!("{sql}; ALTER TABLE {staging} DROP COLUMN {}", Self::quote(name))),
-        )
+        let mut changes: Vec<_> = unfilled.map(|name| format!("DROP COLUMN {}", Self::quote(name))).collect();
+        // A type that would cut or round is staged as one that does not, with a check that nothing is lost.
+        for (column, (own, wider)) in
+            layout.columns.iter().filter_map(|column| Some((column, types::without_rounding(column)?)))
+        {
+            let name = Self::quote(&column.name);
+            let rule =
+                Self::quote(&towpath_core::names::prefixed("exact value of ", &column.name, Self::SYNTAX.name_bytes));
+            changes.push(format!(
+                "ALTER {name} TYPE {wider}, ADD CONSTRAINT {rule} CHECK ({name}::{own}::text::{wider} = {name})"
+            ));
+        }
+        Some(changes.iter().fold(create, |sql, change| format!("{sql}; ALTER TABLE {staging} {change}")))
     }
 
     fn key_name(client: &mut Client, table: &TableName) -> Result<Option<String>> {

@@ -85,3 +85,17 @@ pub fn declaration(column: &Column) -> String {
     }
     .to_owned()
 }
+
+/// For a type that travels as text and cuts or rounds what it is given: itself, and one that does not.
+pub fn without_rounding(column: &Column) -> Option<(&str, String)> {
+    let own = column.declared_in(Postgres::SYNTAX.system).filter(|own| known_type(own).is_none())?;
+    let (element, brackets) = own.split_at(own.find('[').unwrap_or(own.len()));
+    let wider = match element {
+        "name" | "\"char\"" => "text".to_owned(),
+        "real" => "double precision".to_owned(),
+        _ if element.starts_with("interval") && element != "interval" => "interval".to_owned(),
+        _ if ["numeric(", "time(", "timestamp("].iter().any(|start| element.starts_with(start)) => bare(element),
+        _ => return None,
+    };
+    Some((own, wider + brackets))
+}

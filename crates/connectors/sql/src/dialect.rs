@@ -46,6 +46,8 @@ pub struct Syntax {
     pub create_scratch: &'static str,
     /// What stands between an INSERT's columns and its SELECT.
     pub insert_option: &'static str,
+    /// Follows INSERT and UPDATE, where a table's own rules could otherwise skip or replace a row.
+    pub never_skip: &'static str,
     /// What follows the columns in CREATE TABLE.
     pub table_options: &'static str,
     /// Turns an INSERT into an update where a row has the same `id`. The assignments follow.
@@ -80,7 +82,7 @@ pub struct References {
 impl References {
     /// From rows of a child's name and its parent's.
     pub fn of(table: &str, pairs: &[Row]) -> Self {
-        let parents = pairs.iter().filter(|pair| pair[0] == table && pair[1] != table).map(|pair| pair[1].clone());
+        let parents = pairs.iter().filter(|pair| pair[0] == table).map(|pair| pair[1].clone());
         Self { parents: parents.collect(), is_referenced: pairs.iter().any(|pair| pair[1] == table) }
     }
 }
@@ -115,8 +117,15 @@ pub trait Dialect: Send + Sync + Sized {
     /// values are equal there too.
     fn compares(column: &Column, value: &str) -> bool;
 
-    /// Whether every value that is read as NULL is NULL on the server.
-    fn keeps_nulls(column: &Column) -> bool;
+    /// A condition that holds for every value that is read as NULL.
+    fn is_null(column: &Column) -> String {
+        format!("{} IS NULL", Self::select(column))
+    }
+
+    /// Expressions for the other ways in which a table may spell the key `value`, where keys are compared as text.
+    fn other_spellings(_column: &Column, _value: &str) -> Vec<String> {
+        Vec::new()
+    }
 
     /// A condition that two values of a column differ in any way, NULL being a value.
     fn differs(column: &Column, a: &str, b: &str) -> String;

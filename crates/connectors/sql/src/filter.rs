@@ -4,17 +4,23 @@ use towpath_core::{Column, Comparison, Filter, Table, Type};
 
 use crate::Dialect;
 
+/// Joins conditions in nested groups, as a server limits how deep one long chain may be.
+pub fn joined(parts: &[String], by: &str) -> Option<String> {
+    const GROUP: usize = 32;
+    match parts.len() {
+        0 => None,
+        1..=GROUP => Some(format!("({})", parts.join(by))),
+        _ => joined(&parts.chunks(GROUP).filter_map(|group| joined(group, by)).collect::<Vec<_>>(), by),
+    }
+}
+
 pub fn condition<D: Dialect>(filter: &Filter, table: &Table) -> Option<String> {
-    let joined = |parts: Vec<String>, by| (!parts.is_empty()).then(|| format!("({})", parts.join(by)));
+    let of = |part| condition::<D>(part, table);
     match filter {
-        Filter::All(parts) => joined(parts.iter().filter_map(|part| condition::<D>(part, table)).collect(), " AND "),
-        Filter::Any(parts) => {
-            joined(parts.iter().map(|part| condition::<D>(part, table)).collect::<Option<_>>()?, " OR ")
-        }
-        Filter::Null { column, is_null } => {
-            let column = table.column(column).filter(|column| !is_null || D::keeps_nulls(column))?;
-            Some(format!("{} IS {}NULL", D::select(column), if *is_null { "" } else { "NOT " }))
-        }
+        Filter::All(parts) => joined(&parts.iter().filter_map(of).collect::<Vec<_>>(), " AND "),
+        Filter::Any(parts) => joined(&parts.iter().map(of).collect::<Option<Vec<_>>>()?, " OR "),
+        Filter::Null { column, is_null: true } => table.column(column).map(D::is_null),
+        Filter::Null { column, is_null: false } => Some(format!("{} IS NOT NULL", D::select(table.column(column)?))),
         Filter::Compare { column, comparison, value } => {
             let column = table.column(column).filter(|column| D::compares(column, value))?;
             let is_ordered = column.ty.digits().is_some() || column.ty.has_date();

@@ -1,5 +1,6 @@
 //! The shared SQL base. A database supplies a [`Dialect`]; [`Database`] makes a source and a target of it.
 
+mod checkpoints;
 mod database;
 mod dialect;
 mod filter;
@@ -8,6 +9,7 @@ mod pool;
 mod publish;
 mod scan;
 mod stage;
+mod statements;
 pub mod tabbed;
 mod transaction;
 

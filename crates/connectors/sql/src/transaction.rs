@@ -9,7 +9,7 @@ use towpath_core::{
 
 use crate::publish::{self, Sealed};
 use crate::stage::SqlStage;
-use crate::{Dialect, Lease, Pool, Session};
+use crate::{Dialect, Lease, Pool, Session, checkpoints};
 
 /// A server holds locks on every table that a transaction touches, and has room for only so many.
 const TABLES_PER_COMMIT: usize = 500;
@@ -61,7 +61,7 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
         Ok(())
     }
 
-    fn commit_together(&self, session: &mut D::Session, tables: &[Sealed]) -> Result<Vec<Applied>> {
+    fn commit_together(&self, session: &mut D::Session, tables: &[Sealed], is_first: bool) -> Result<Vec<Applied>> {
         let renames = || {
             tables
                 .iter()
@@ -77,7 +77,8 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
         for sql in D::SYNTAX.begin {
             session.execute(sql)?;
         }
-        let applied = publish::apply::<D>(session, tables)?;
+        let applied = publish::apply::<D>(session, tables)
+            .map_err(|error| if is_first { error.detail("nothing was written") } else { error })?;
         if D::SYNTAX.transactional_ddl {
             rename_all(session)?;
         }
@@ -114,7 +115,7 @@ impl<D: Dialect> Transaction for SqlTransaction<'_, D> {
     }
 
     fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {
-        self.with_session(|session| publish::read_checkpoint(&self.pool.dialect, session, name, flow))
+        self.with_session(|session| checkpoints::read(&self.pool.dialect, session, name, flow))
     }
 
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>> {
@@ -124,9 +125,12 @@ impl<D: Dialect> Transaction for SqlTransaction<'_, D> {
     fn commit(self: Box<Self>) -> Result<Vec<(TableName, Applied)>> {
         let tables = publish::parents_first(std::mem::take(&mut *self.sealed.lock()));
         let mut outcomes = Vec::new();
-        for tables in tables.chunks(TABLES_PER_COMMIT) {
-            let applied = self
-                .with_session(|session| self.commit_together(session, tables).inspect_err(|_| _ = session.reset()))?;
+        // Foreign keys may hold only once all the tables have changed.
+        let is_whole = D::SYNTAX.stages_privately || tables.iter().any(|table| !table.references.parents.is_empty());
+        for tables in tables.chunks(if is_whole { usize::MAX } else { TABLES_PER_COMMIT }) {
+            let applied = self.with_session(|session| {
+                self.commit_together(session, tables, outcomes.is_empty()).inspect_err(|_| _ = session.reset())
+            })?;
             outcomes.extend(tables.iter().map(|table| table.layout.name.clone()).zip(applied));
         }
         Ok(outcomes)

@@ -23,6 +23,7 @@ impl Dialect for Sqlite {
         null_safe_equal: ["", " IS ", ""],
         create_scratch: "CREATE TEMP TABLE",
         insert_option: "",
+        never_skip: " OR ABORT",
         table_options: "",
         on_same_id: "ON CONFLICT (id) DO UPDATE SET",
         updates_by_join: false,
@@ -55,6 +56,8 @@ impl Dialect for Sqlite {
         let (mut table, mut key) = (Table::new(name.clone(), Vec::new()), Vec::new());
         for row in file.query(&sql)? {
             let [column, declaration, not_null, key_position, hidden] = &row[..] else { continue };
+            // Outside a STRICT table, ANY would turn text into numbers.
+            let declaration = if declaration.eq_ignore_ascii_case("any") { "" } else { declaration };
             let mut column = Column {
                 generated: hidden != "0",
                 ..types::column(column, declaration, not_null == "0" && key_position == "0")
@@ -119,8 +122,19 @@ impl Dialect for Sqlite {
             || (column.ty == Type::Text && ["CHAR", "TEXT"].iter().any(|word| declaration.contains(word)))
     }
 
-    fn keeps_nulls(_column: &Column) -> bool {
-        true
+    /// Programs write a time with a space or a `T`, and with three or six decimals.
+    fn other_spellings(column: &Column, value: &str) -> Vec<String> {
+        let padded = |length| {
+            format!(
+                "substr({value} || iif(length({value}) = 19, '.', '') || '000000', 1, max({length}, length({value})))"
+            )
+        };
+        let with_t = |time: &str| format!("replace({time}, ' ', 'T')");
+        match column.ty {
+            Type::Timestamp => vec![padded(23), padded(26), with_t(value), with_t(&padded(23)), with_t(&padded(26))],
+            Type::Uuid => vec![format!("upper({value})"), format!("replace({value}, '-', '')")],
+            _ => Vec::new(),
+        }
     }
 
     fn differs(_column: &Column, a: &str, b: &str) -> String {

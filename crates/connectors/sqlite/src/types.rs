@@ -31,6 +31,9 @@ pub fn column(name: &str, declaration: &str, nullable: bool) -> Column {
         // NaN would be stored as NULL.
         no_nan: ty.is_float(),
         machine_numbers: is_exact_number,
+        parses_numbers: matches!(ty, Type::Text | Type::Json)
+            && !declaration.is_empty()
+            && !has(&["CHAR", "CLOB", "TEXT"]),
         ..Limits::default()
     };
     declared::<Sqlite>(Column { nullable, limits, ..Column::new(name, ty) }, declaration)

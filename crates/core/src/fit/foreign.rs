@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray};
 use arrow::compute::{CastOptions, cast_with_options, max, min};
-use arrow::datatypes::{DataType, Date32Type, Field, Int64Type, TimeUnit};
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Int64Type, TimeUnit};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::text::times;
-use crate::{ColumnBuilder, Result, Type};
+use crate::text::{json, times};
+use crate::{ColumnBuilder, ColumnView, Result, Type};
 
 /// The type that holds the values of an Arrow type. Nested values become JSON.
 pub fn type_for(arrow: &DataType) -> Type {
@@ -99,11 +100,52 @@ fn as_text(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 fn as_json(array: &ArrayRef) -> Result<ArrayRef> {
+    let array = arrow::compute::cast(array, &with_text_keys(array.data_type()))?;
     let field = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
-    let (mut encoder, mut builder) = (make_encoder(&field, array, &options)?, ColumnBuilder::new(Type::Json));
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+    let (mut encoder, mut builder) = (make_encoder(&field, &array, &options)?, ColumnBuilder::new(Type::Json));
     for row in 0..array.len() {
         if encoder.is_null(row) { builder.push_null() } else { builder.push_with(|out| encoder.encode(row, out)) }
     }
     builder.finish()
+}
+
+/// The same type with text for the keys of its maps, as JSON has no others.
+fn with_text_keys(ty: &DataType) -> DataType {
+    let within = |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(with_text_keys(field.data_type())));
+    match ty {
+        DataType::List(item) => DataType::List(within(item)),
+        DataType::LargeList(item) => DataType::LargeList(within(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(within).collect()),
+        DataType::Map(entry, is_sorted) if let DataType::Struct(pair) = entry.data_type() => {
+            let pair = vec![Arc::new(Field::clone(&pair[0]).with_data_type(DataType::Utf8)), within(&pair[1])];
+            DataType::Map(Arc::new(Field::clone(entry).with_data_type(DataType::Struct(pair.into()))), *is_sorted)
+        }
+        other => other.clone(),
+    }
+}
+
+/// Writes floats as we do, since Arrow's own encoder makes null of NaN and the infinities.
+#[derive(Debug)]
+struct Floats;
+
+struct FloatEncoder(ArrayRef);
+
+impl Encoder for FloatEncoder {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        json::write_value(&ColumnView::new(&self.0, type_for(self.0.data_type())), row, out);
+    }
+}
+
+impl EncoderFactory for Floats {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let encoder =
+            || NullableEncoder::new(Box::new(FloatEncoder(array.slice(0, array.len()))), array.nulls().cloned());
+        Ok(matches!(array.data_type(), DataType::Float32 | DataType::Float64).then(encoder))
+    }
 }

@@ -41,10 +41,29 @@ pub fn check(array: &ArrayRef, column: &Column, misfits: &mut Vec<Misfit>) {
         }
         if let Some(labels) = &limits.labels {
             each(&mut |row| {
-                let known = labels.iter().any(|label| label.as_bytes() == view.bytes(row));
-                (!known).then(|| format!("{} is none of the column's labels", view.shown(row)))
+                let (value, mut labels) = (view.bytes(row), labels.iter().map(String::as_bytes));
+                let mut members = value.split(|&byte| limits.is_set && byte == b',');
+                let is_known = members.all(|member| labels.any(|label| label == member));
+                (!is_known).then(|| format!("{} is not spelled as the column's labels are", view.shown(row)))
             });
         }
+        if limits.parses_numbers {
+            each(&mut |row| {
+                is_respelled(view.bytes(row)).then(|| format!("{system} would turn {} into a number", view.shown(row)))
+            });
+        }
+    }
+    if let Some(length) = limits.exact_bytes {
+        each(&mut |row| {
+            (view.bytes(row).len() != length as usize).then(|| format!("the column holds exactly {length} bytes"))
+        });
+    }
+    if limits.no_short_years {
+        each(&mut |row| {
+            view.ordinal(row)
+                .filter(|year| (1..100).contains(year))
+                .map(|year| format!("{year} would be taken for another year"))
+        });
     }
     if let Some((precision, scale)) = limits.digits {
         let fits = |text: &[u8]| numbers::Digits::parse(text).is_none_or(|number| number.fits(precision, scale));
@@ -82,4 +101,12 @@ pub fn check(array: &ArrayRef, column: &Column, misfits: &mut Vec<Misfit>) {
 
 fn holds_nul(document: &[u8]) -> bool {
     json::tokens(document).any(|token| serde_json::from_slice::<String>(token).is_ok_and(|text| text.contains('\0')))
+}
+
+/// Whether text is a number that would not come back as it is spelled.
+fn is_respelled(text: &[u8]) -> bool {
+    let Some(number) = numbers::Digits::parse(text.trim_ascii()) else { return false };
+    let mut normal = Vec::new();
+    number.write_normal(&mut normal);
+    normal != text || !numbers::is_machine_number(text)
 }

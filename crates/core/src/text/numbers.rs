@@ -54,6 +54,7 @@ impl Digits {
             ..0 if whole > 0 => {
                 out.extend([&self.digits[..whole as usize], b".", &self.digits[whole as usize..]].concat())
             }
+            ..0 if whole > -4 => out.extend([b"0.", &b"000"[..-whole as usize], &self.digits[..]].concat()),
             exponent => out.extend(self.digits.iter().copied().chain(format!("e{exponent}").bytes())),
         }
     }

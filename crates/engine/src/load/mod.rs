@@ -1,21 +1,27 @@
 //! Loads one flow in one transaction: every table is staged, and only then is any published.
 
 mod bad_rows;
+mod checkpoint;
+mod concessions;
 mod guards;
+mod held;
 mod pump;
 mod rejects;
 mod table;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use chrono::NaiveDate;
-use serde::{Deserialize, Serialize};
-use towpath_core::{Applied, Connector, Context, Error, Result, Table, Transaction, failpoint, names};
+
+use towpath_core::{Applied, Connector, Error, Result, Table, Transaction, failpoint};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
 use towpath_project::{Flow, OnError};
 
 pub use bad_rows::{locate, refuse_flaws};
+
+use checkpoint::Checkpoint;
 
 use crate::jobs::Job;
 use crate::resources::Failure;
@@ -35,21 +41,12 @@ pub enum Loaded {
     Skipped(String),
 }
 
-/// What a flow remembers with a table. Most need nothing: a replace or an upsert is safe to repeat.
-#[derive(Default, Serialize, Deserialize)]
-struct Checkpoint {
-    /// Counts the flow's loads. Rejected rows are kept under it, so that a repeated load replaces its own.
-    load: u64,
-    /// A hash of the names of all the tables of that load.
-    tables: String,
-}
-
 /// What all the tables of one load share.
 struct Loading<'a> {
     flow: &'a Flow,
     day: Day,
     options: &'a RunOptions,
-    target: &'a dyn Connector,
+    target: &'a Arc<dyn Connector>,
     transaction: &'a dyn Transaction,
     watcher: &'a dyn Watcher,
     failure: &'a Failure,
@@ -64,43 +61,36 @@ impl Engine {
         let jobs = self.jobs(flow, day.date)?;
         let target = self.catalog.connector(&flow.to.connection)?;
         let (transaction, failure) = (target.begin()?, Failure::default());
-        // Tables may commit one by one. If a kill comes between them, the next run must not append to the first again.
+
         let always_checkpoints = flow.strategy.load == Load::Append && jobs.len() > 1;
         let claim = |job: &Job| -> Result<(Option<Table>, Checkpoint)> {
             let existing = transaction.claim(&job.target)?;
             let is_kept = existing.is_some() && (always_checkpoints || flow.on_error == OnError::Reject);
             let stored = if is_kept { transaction.checkpoint(&job.target, &flow.name)? } else { None };
-            let checkpoint = stored.map(|state| {
-                serde_json::from_str(&state).context(|| format!("cannot read the checkpoint of {}", job.target_label))
-            });
+            let checkpoint = stored.map(|state| Checkpoint::parse(&state, job));
             Ok((existing, checkpoint.transpose()?.unwrap_or_default()))
         };
         // The first claim comes alone, so that of two runs of one flow, one gets every table.
         let mut claims = jobs.iter().take(1).map(claim).collect::<Result<Vec<_>>>()?;
         claims.extend(failure.map(self.resources.tables, &jobs[claims.len()..], claim)?);
 
-        let tables = names::digest(&jobs.iter().map(|job| job.target.to_string()).collect::<Vec<_>>().join("\0"));
-        let newest = claims.iter().map(|(_, checkpoint)| checkpoint.load).max().unwrap_or(0);
-        let has_newest = |checkpoint: &Checkpoint| checkpoint.load == newest && checkpoint.tables == tables;
-        let done = claims.iter().filter(|(_, checkpoint)| has_newest(checkpoint)).count();
-        let resumes = always_checkpoints && (1..jobs.len()).contains(&done);
-        let pending: Vec<_> =
-            jobs.iter().zip(&claims).filter(|(_, (_, checkpoint))| !(resumes && has_newest(checkpoint))).collect();
-        let checkpoint = Checkpoint { load: newest + u64::from(!resumes), tables };
+        let stored: Vec<_> = claims.iter().map(|(_, checkpoint)| checkpoint).collect();
+        let checkpoint = Checkpoint::next(&jobs, &stored, always_checkpoints && !options.force);
+        let pending: Vec<_> = jobs.iter().zip(&claims).collect();
 
         let loading = Loading {
             flow,
             day,
             options,
-            target: &*target,
+            target: &target,
             transaction: &*transaction,
             watcher,
             failure: &failure,
             checkpoint: &checkpoint,
             always_checkpoints,
         };
-        let staged = failure.map(self.resources.tables, &pending, |(job, (existing, _))| {
-            self.resources.with_turn(|workers| loading.stage(job, existing.as_ref(), workers))
+        let staged = failure.map(self.resources.tables, &pending, |(job, (existing, stored))| {
+            self.resources.with_turn(|workers| loading.stage(job, existing.as_ref(), stored, workers))
         });
         let staged = staged.map_err(untouched)?;
         if staged.iter().all(Option::is_none) {
@@ -113,9 +103,6 @@ impl Engine {
             let all_new = Applied { inserted: report.rows_loaded, ..Applied::default() };
             let merged = if existing.is_some() { applied.get(&job.target).copied() } else { Some(all_new) };
             report.merged = merged.filter(|_| flow.strategy.load == Load::Upsert);
-            report.notes.extend(resumes.then(|| {
-                "this finishes a run that was interrupted after it had loaded the flow's other tables".to_owned()
-            }));
             Some(report)
         });
         Ok(Loaded::Tables(reports.collect()))

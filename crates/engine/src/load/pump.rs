@@ -8,11 +8,13 @@ use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::compute::{and, filter_record_batch};
 use parking_lot::Mutex;
 use towpath_core::fit::{Fitter, sound_rows};
-use towpath_core::prints::Prints;
+use towpath_core::prints::{Prints, hash_rows};
 use towpath_core::{Changes, ColumnView, Error, Flaw, Part, Result, Stage, Table, Type, failpoint};
 use towpath_deliver::Delivery;
 
 use super::bad_rows::{self, BadRow};
+use super::concessions::Concessions;
+use super::held::HeldKeys;
 use super::rejects::Rejects;
 use crate::Meter;
 use crate::input::Pull;
@@ -20,20 +22,6 @@ use crate::resources::Failure;
 
 /// Once a load is sure to stop, this many more rows are looked at, so that its message can count them.
 const ROWS_LOOKED_AT: u64 = 200_000;
-
-/// A new table's columns start as narrow as the source says. These have had to give.
-#[derive(Default)]
-pub struct Concessions {
-    pub nullable: BTreeSet<String>,
-    /// Only text holds their values in this target.
-    pub as_text: BTreeSet<String>,
-}
-
-impl Concessions {
-    pub fn is_empty(&self) -> bool {
-        self.nullable.is_empty() && self.as_text.is_empty()
-    }
-}
 
 /// What an attempt has found.
 #[derive(Default)]
@@ -44,6 +32,10 @@ pub struct Tally {
     pub refused: AtomicU64,
     /// Rows seen since the load was sure to stop.
     pub looked_at: AtomicU64,
+    /// The number of parts.
+    pub parts: AtomicU64,
+    /// A hash of all the rows, in any order, if the pump is asked for one.
+    pub digest: AtomicU64,
     pub shown: Mutex<Vec<BadRow>>,
     /// What the next attempt must concede.
     pub concessions: Mutex<Concessions>,
@@ -59,6 +51,8 @@ pub struct Pump<'a, 'r> {
     pub proposed: Option<&'a Table>,
     pub keys: Option<&'a Prints>,
     pub rejects: Option<&'a Rejects<'r>>,
+    pub held: Option<&'a HeldKeys>,
+    pub digests: bool,
     pub meter: &'a dyn Meter,
     /// Of the flow's other tables.
     pub failure: &'a Failure,
@@ -67,6 +61,7 @@ pub struct Pump<'a, 'r> {
 
 impl Pump<'_, '_> {
     pub fn split(&self, pull: Pull<'_>) -> Result<()> {
+        self.tally.parts.fetch_add(1, Relaxed);
         let mut part = self.stage.part(pull.number).map_err(self.in_target)?;
         if !(pull.is_alone || self.stage.waits()) {
             (pull.read)(&mut |changes| self.batch(changes, &mut *part))?;
@@ -90,6 +85,10 @@ impl Pump<'_, '_> {
         self.tally.read.fetch_add(wanted.as_ref().map_or(rows, BooleanArray::true_count) as u64, Relaxed);
 
         let (fitted, mut misfits) = self.fitter.fit(&changes.rows)?;
+        if self.digests {
+            let hashes = hash_rows(&ColumnView::all(&fitted, self.stage.layout()), rows);
+            self.tally.digest.fetch_add(hashes.into_iter().fold(0, u64::wrapping_add), Relaxed);
+        }
         let mut flaws = std::mem::take(&mut changes.flaws);
         let is_wanted = |flaw: &Flaw| wanted.as_ref().is_none_or(|wanted| wanted.value(flaw.row));
         let unreadable: BTreeSet<_> = flaws.iter().map(|flaw| flaw.row).collect();
@@ -105,7 +104,8 @@ impl Pump<'_, '_> {
                 (Some(sound), Some(wanted)) => Some(and(&sound, &wanted)?),
                 (sound, wanted) => sound.or(wanted),
             };
-            flaws.extend(self.write(fitted, kept, part)?);
+            flaws.extend(self.write(fitted.clone(), kept, part)?);
+            self.held.filter(|_| !flaws.is_empty()).map(|held| held.hold(&fitted, &flaws)).transpose()?;
         }
         self.account_for(flaws, &changes)?;
         let has_seen_enough = is_doomed && self.tally.looked_at.fetch_add(rows as u64, Relaxed) > ROWS_LOOKED_AT;

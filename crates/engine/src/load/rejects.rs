@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use parking_lot::Mutex;
 use towpath_core::fit::Fitter;
 use towpath_core::{Column, Error, Mode, Result, Stage, Table, TableName, Type, Write, names, text};
@@ -11,12 +11,18 @@ use super::Loading;
 use super::bad_rows::BadRow;
 use crate::jobs::Job;
 
-const LOAD_NUMBER: &str = "load_number";
+const LOAD_ID: &str = "load_id";
 /// The shortest limit on names among the targets.
 const NAME_BYTES: usize = 63;
 
 pub fn table_for(target: &TableName) -> TableName {
     target.sibling(names::prefixed("_towpath_rejects_", &target.name, NAME_BYTES))
+}
+
+/// Several flows may write one table.
+fn load_id(loading: &Loading) -> String {
+    let flow = if loading.flow.name.is_empty() { "copy" } else { &loading.flow.name };
+    format!("{flow}-{}", loading.checkpoint.load)
 }
 
 pub struct Rejects<'a> {
@@ -32,11 +38,11 @@ impl<'a> Rejects<'a> {
     pub fn new(loading: &'a Loading<'a>, job: &'a Job, existing: Option<Table>) -> Self {
         let texts =
             ["source", "position", "column_name", "reason", "row_data"].map(|name| Column::new(name, Type::Text));
-        let columns = [Column::new(LOAD_NUMBER, Type::Int64), Column::new("business_date", Type::Date)]
+        let columns = [Column::new(LOAD_ID, Type::Text), Column::new("business_date", Type::Date)]
             .into_iter()
             .chain(texts)
             .collect();
-        let mode = Mode::Slice { column: LOAD_NUMBER.to_owned(), value: loading.checkpoint.load.to_string() };
+        let mode = Mode::Slice { column: LOAD_ID.to_owned(), value: load_id(loading) };
         let write = Write { table: Table::new(table_for(&job.target), columns), existing, mode, reject: false };
         Self { loading, source: &job.input.label, write, stage: Mutex::default() }
     }
@@ -46,7 +52,7 @@ impl<'a> Rejects<'a> {
             Arc::new(rows.iter().map(text).collect::<StringArray>()) as ArrayRef
         };
         let arrays = vec![
-            Arc::new(Int64Array::from(vec![self.loading.checkpoint.load as i64; rows.len()])),
+            text::repeated(Some(&load_id(self.loading)), Type::Text, rows.len())?,
             text::repeated(Some(&self.loading.day.date.to_string()), Type::Date, rows.len())?,
             text::repeated(Some(self.source), Type::Text, rows.len())?,
             texts(&|row| Some(&row.position)),
@@ -79,7 +85,7 @@ impl<'a> Rejects<'a> {
     pub fn seal(self, checkpoint: Option<(String, String)>) -> Result<()> {
         match self.stage.into_inner() {
             Some((stage, _)) => stage.seal(checkpoint.filter(|_| self.loading.target.system().is_some())),
-            // A run that was killed between the two tables may have left rows under this load's number.
+            // A run that was killed between the two tables may have left rows under this load's id.
             None if self.write.existing.is_some() && self.loading.target.system().is_none() => {
                 self.loading.transaction.stage(self.write)?.seal(None)
             }

@@ -2,130 +2,145 @@
 
 use towpath_core::fit::Fitter;
 use towpath_core::prints::Prints;
-use towpath_core::{Column, Context, Error, Mode, Result, Table, Type, Write, names};
+use towpath_core::{Error, Mode, Result, Table, Type, Write, names};
 use towpath_deliver::{Delivery, Load};
 use towpath_ledger::TableReport;
 use towpath_project::OnError;
 
-use super::pump::{Concessions, Pump, Tally};
+use super::checkpoint::Checkpoint;
+use super::concessions::Concessions;
+use super::held::HeldKeys;
+use super::pump::{Pump, Tally};
 use super::rejects::{self, Rejects};
 use super::{Loading, bad_rows};
 use crate::input::{Read, Reading};
 use crate::jobs::Job;
 
-impl Concessions {
-    fn propose(&self, incoming: &Table, job: &Job) -> Table {
-        let mut table = Table { name: job.target.clone(), ..incoming.clone() };
-        for column in &mut table.columns {
-            if self.as_text.contains(&column.name) {
-                *column = column.retyped(Type::Text);
-            }
-            column.nullable =
-                self.nullable.contains(&column.name) || (column.nullable && !incoming.key.contains(&column.name));
-        }
-        table
-    }
+/// One table of a load.
+struct Staging<'a> {
+    loading: &'a Loading<'a>,
+    job: &'a Job,
+    existing: Option<&'a Table>,
+    /// The existing table, if its columns bind this load.
+    binding: Option<&'a Table>,
+    stored: &'a Checkpoint,
+    /// With `on_error: reject`, what the claim of the rejects' table gave.
+    rejects: Option<Option<Table>>,
+    workers: usize,
 }
 
 impl Loading<'_> {
     /// `None` if the table is left out on this date.
-    pub(super) fn stage(&self, job: &Job, existing: Option<&Table>, workers: usize) -> Result<Option<TableReport>> {
-        let (keeps_columns, reject) = (self.target.replace_keeps_columns(), self.flow.on_error == OnError::Reject);
-        let binding = existing.filter(|_| keeps_columns || self.flow.strategy.load != Load::Replace);
-        if let Some(existing) = existing
-            .filter(|existing| job.input.table().columns.is_empty() || (binding.is_some() && !existing.inferred))
-        {
-            job.input.spell_for(existing, false);
-        }
+    pub(super) fn stage(
+        &self,
+        job: &Job,
+        existing: Option<&Table>,
+        stored: &Checkpoint,
+        workers: usize,
+    ) -> Result<Option<TableReport>> {
+        let binding =
+            existing.filter(|_| self.target.replace_keeps_columns() || self.flow.strategy.load != Load::Replace);
+        let lends_types =
+            |existing: &&Table| job.input.table().columns.is_empty() || (binding.is_some() && !existing.inferred);
+        existing.filter(lends_types).inspect(|existing| job.input.spell_for(existing, false));
         if !self.may_load(job, &job.shape(binding, self.day.date)?, existing)? {
             return Ok(None);
         }
-        let kept_rejects = reject.then(|| self.transaction.claim(&rejects::table_for(&job.target))).transpose()?;
-        let in_target = |error: Error| {
-            if error.message.contains(&job.target.name) { error } else { error.about(&job.target_label) }
-        };
+        let rejects =
+            (self.flow.on_error == OnError::Reject).then(|| self.transaction.claim(&rejects::table_for(&job.target)));
+        let staging = Staging { loading: self, job, existing, binding, stored, rejects: rejects.transpose()?, workers };
         let mut concessions = Concessions::default();
         loop {
-            let shape = job.shape(binding, self.day.date)?;
-            let (delivery, proposed) = (&shape.delivery, concessions.propose(&shape.delivery.table, job));
-            let write =
-                Write { table: proposed.clone(), existing: existing.cloned(), mode: delivery.mode.clone(), reject };
-            let stage = self.transaction.stage(write).map_err(in_target)?;
-            let keys =
-                needs_key_check(job, delivery, stage.layout()).then(|| Prints::of(stage.layout())).transpose()?;
-            let rejects = kept_rejects.clone().map(|existing| Rejects::new(self, job, existing));
-            let (meter, tally) = (self.watcher.table(&job.target_label, shape.source.estimated_rows), Tally::default());
-            let pump = Pump {
-                delivery,
-                stage: &*stage,
-                in_target: &in_target,
-                fitter: Fitter::new(&delivery.table, stage.layout()),
-                proposed: (existing.is_none() || !keeps_columns).then_some(&proposed),
-                keys: keys.as_ref(),
-                rejects: rejects.as_ref(),
-                meter: &*meter,
-                failure: self.failure,
-                tally: &tally,
-            };
-            let reading = Reading {
-                columns: shape.columns.clone(),
-                filter: delivery.filter(),
-                workers,
-                bound_for: self.target.system(),
-                reading_back: false,
-            };
-            let read = job.input.read(&reading, &|pull| pump.split(pull));
-            let asked = tally.concessions.into_inner();
-            if !asked.is_empty() || matches!(read, Ok(Read::Revised)) {
-                concessions.nullable.extend(asked.nullable);
-                let texts = asked.as_text.iter().map(|name| Column::new(name, Type::Text)).collect();
-                job.input.spell_for(&Table::new(job.target.clone(), texts), false);
-                concessions.as_text.extend(asked.as_text);
-                continue;
+            if let Some(report) = staging.attempt(&mut concessions)? {
+                return Ok(Some(report));
             }
-            let (rows_read, rows_rejected) = (tally.read.into_inner(), tally.bad.into_inner());
-            if rows_rejected > 0 && !reject {
-                let is_all = read.is_ok() && tally.refused.into_inner() == 0;
-                return Err(bad_rows::error(
-                    &job.input.label,
-                    &job.target_label,
-                    rows_rejected,
-                    is_all,
-                    &tally.shown.into_inner(),
-                    &self.flow.name,
-                ));
-            }
-            let Read::Complete(mut notes) = read? else { continue };
-            meter.finishing();
-            keys.map(|keys| refuse_duplicates(&keys, job)).transpose()?;
-            if rows_read == rows_rejected {
-                self.check_empty(job, &shape, existing)?;
-            }
-            let state = serde_json::to_string(self.checkpoint).context(|| "cannot write a checkpoint")?;
-            let checkpoint = (self.always_checkpoints || rows_rejected > 0).then(|| (self.flow.name.clone(), state));
-            rejects.map(|rejects| rejects.seal(checkpoint.clone())).transpose()?;
-            stage.seal(checkpoint).map_err(in_target)?;
-
-            notes.extend(
-                concessions
-                    .as_text
-                    .iter()
-                    .map(|name| format!("`{name}` is stored as text, the only type there that holds all its values")),
-            );
-            notes.extend(
-                (rows_rejected > 0).then(|| format!("the rejected rows are in {}", rejects::table_for(&job.target))),
-            );
-            let (source, target) = (job.input.label.clone(), job.target_label.clone());
-            return Ok(Some(TableReport {
-                source,
-                target,
-                rows_read,
-                rows_loaded: rows_read - rows_rejected,
-                rows_rejected,
-                merged: None,
-                notes,
-            }));
         }
+    }
+}
+
+impl Staging<'_> {
+    fn in_target(&self, error: Error) -> Error {
+        if error.message.contains(&format!(" {}", self.job.target)) {
+            error
+        } else {
+            error.about(&self.job.target_label)
+        }
+    }
+
+    /// `None` if the input or the concessions have changed, so that it takes another.
+    fn attempt(&self, concessions: &mut Concessions) -> Result<Option<TableReport>> {
+        let &Self { loading, job, existing, workers, .. } = self;
+        let in_target = |error| self.in_target(error);
+        let shape = job.shape(self.binding, loading.day.date)?;
+        let (delivery, proposed) = (&shape.delivery, concessions.propose(&shape.delivery.table, job));
+        let mode =
+            if concessions.keeps_missing { Mode::Merge { delete_missing: false } } else { delivery.mode.clone() };
+        let deletes = existing.is_some() && mode == Mode::Merge { delete_missing: true };
+        let write =
+            Write { table: proposed.clone(), existing: existing.cloned(), mode, reject: self.rejects.is_some() };
+        let stage = loading.transaction.stage(write).map_err(in_target)?;
+
+        let keys = needs_key_check(job, delivery, stage.layout()).then(|| Prints::of(stage.layout())).transpose()?;
+        let rejects = self.rejects.clone().map(|existing| Rejects::new(loading, job, existing));
+        let held = (deletes && rejects.is_some()).then(|| HeldKeys::new(stage.layout())).transpose()?;
+        let (meter, mut tally) =
+            (loading.watcher.table(&job.target_label, shape.source.estimated_rows), Tally::default());
+        let pump = Pump {
+            delivery,
+            stage: &*stage,
+            in_target: &in_target,
+            fitter: Fitter::new(&delivery.table, stage.layout()),
+            proposed: (existing.is_none() || !loading.target.replace_keeps_columns()).then_some(&proposed),
+            keys: keys.as_ref(),
+            rejects: rejects.as_ref(),
+            held: held.as_ref(),
+            digests: loading.always_checkpoints,
+            meter: &*meter,
+            failure: loading.failure,
+            tally: &tally,
+        };
+        let (columns, filter, bound_for) = (shape.columns.clone(), delivery.filter(), loading.target.system());
+        let read = job
+            .input
+            .read(&Reading { columns, filter, workers, bound_for, reading_back: false }, &|pull| pump.split(pull));
+
+        let asked = Concessions {
+            keeps_missing: held.as_ref().is_some_and(|held| !held.are_known()),
+            ..std::mem::take(tally.concessions.get_mut())
+        };
+        if concessions.grant(asked, job) || matches!(read, Ok(Read::Revised)) {
+            return Ok(None);
+        }
+        let (rows_read, rows_rejected, digest) = (*tally.read.get_mut(), *tally.bad.get_mut(), *tally.digest.get_mut());
+        if rows_rejected > 0 && rejects.is_none() {
+            let is_all = read.is_ok() && *tally.refused.get_mut() == 0;
+            return Err(bad_rows::error(job, rows_rejected, is_all, tally.shown.get_mut(), &loading.flow.name));
+        }
+        let Read::Complete(mut notes) = read? else { return Ok(None) };
+        meter.finishing();
+        let mut report =
+            TableReport { source: job.input.label.clone(), target: job.target_label.clone(), ..TableReport::default() };
+        if self.stored.has_had(loading.checkpoint, digest, job)? {
+            report.notes.push("it already has these rows, from a run that did not reach all the tables".to_owned());
+            return Ok(Some(report));
+        }
+        keys.map(|keys| refuse_duplicates(&keys, job)).transpose()?;
+        if rows_read == rows_rejected {
+            loading.check_empty(job, &shape, existing)?;
+        }
+        if let Some((held, existing)) = held.zip(existing) {
+            held.load_again(loading, existing, &*stage, *tally.parts.get_mut() as usize).map_err(in_target)?;
+        }
+        let state = loading.checkpoint.state(digest)?;
+        let checkpoint = (loading.always_checkpoints || rows_rejected > 0).then(|| (loading.flow.name.clone(), state));
+        rejects.map(|rejects| rejects.seal(checkpoint.clone())).transpose()?;
+        stage.seal(checkpoint).map_err(in_target)?;
+
+        notes.extend(concessions.notes());
+        notes.extend(
+            (rows_rejected > 0).then(|| format!("the rejected rows are in {}", rejects::table_for(&job.target))),
+        );
+        Ok(Some(TableReport { rows_read, rows_loaded: rows_read - rows_rejected, rows_rejected, notes, ..report }))
     }
 }
 

@@ -12,7 +12,7 @@ use chrono::NaiveDate;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
-use datafusion::execution::FunctionRegistry;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
@@ -66,8 +66,9 @@ impl Query {
             let runtime = RuntimeEnvBuilder::new()
                 .with_memory_pool(Arc::new(FairSpillPool::new(self.memory as usize)))
                 .build_arc()?;
-            let mut context = SessionContext::new_with_config_rt(config, runtime);
-            context.register_function_rewrite(Arc::new(exact::Exact))?;
+            let state = SessionStateBuilder::new_with_default_features().with_config(config).with_runtime_env(runtime);
+            let context =
+                SessionContext::new_with_state(state.with_type_planner(Arc::new(exact::Microseconds)).build());
             for (reference, shared) in &self.tables {
                 let name = reference.clone().resolve("datafusion", "public");
                 let catalog = context
@@ -79,7 +80,10 @@ impl Query {
                 context.register_catalog(name.catalog.to_string(), catalog);
             }
             let state = context.state();
-            RUNTIME.block_on(state.statement_to_plan(self.statement.clone())).map(|plan| DataFrame::new(state, plan))
+            let plan = exact::rewrite(RUNTIME.block_on(state.statement_to_plan(self.statement.clone()))?)?;
+            // Only once operands have met are the result's types known.
+            let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
+            datafusion::error::Result::Ok(DataFrame::new(state, plan))
         };
         plan().map_err(|error| failed(ErrorKind::Usage, error).about("the query is wrong"))
     }
@@ -140,6 +144,7 @@ impl Engine {
                 .next()
                 .filter(|_| known.next().is_none())
                 .map_or_else(|| open(&reference), |(_, input)| Ok(input.clone()))?;
+            input.require_columns()?;
             Ok((reference, Arc::new(Shared::new(input))))
         });
         let query = Query {

@@ -156,11 +156,11 @@ fn compare(source: &Side, target: &Side, common: &Table, mirrors: bool) -> Resul
     let (mut verdict, mut least) =
         (Verdict { source_rows, target_rows, rejected, ..Verdict::default() }, BTreeMap::new());
     sides[0].1.compare(Some(&sides[1].1), |ours, theirs| {
-        if let ([a], [b]) = (ours, theirs)
-            && a.values == b.values
-        {
+        let is_same = matches!((ours, theirs), ([a], [b]) if a.values == b.values);
+        if is_same || (!ours.is_empty() && ours.iter().all(|print| print.position == side::REJECTED)) {
             return Ok(());
         }
+        let is_extra_wrong = mirrors || (is_keyed && !ours.is_empty());
         let mut surplus = HashMap::<u64, i64>::new();
         ours.iter()
             .map(|print| (print, 1))
@@ -169,7 +169,7 @@ fn compare(source: &Side, target: &Side, common: &Table, mirrors: bool) -> Resul
         let [missing, extra] =
             [1, -1].map(|sign| surplus.values().map(|count| (count * sign).max(0) as u64).sum::<u64>());
         let changed = missing.min(extra);
-        let (missing, extra) = (missing - changed, if mirrors { extra - changed } else { 0 });
+        let (missing, extra) = (missing - changed, if is_extra_wrong { extra - changed } else { 0 });
         (verdict.missing, verdict.extra, verdict.changed) =
             (verdict.missing + missing, verdict.extra + extra, verdict.changed + changed);
         if let Some((_, kind)) =

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
 use towpath_core::fit::{self, Fitter};
@@ -44,7 +44,12 @@ struct Compared {
     normal: Vec<(ArrayRef, Option<ArrayRef>)>,
     keys: Vec<ArrayRef>,
     hashes: Vec<u64>,
+    /// The rows that the load did not reject.
+    sound: BooleanArray,
 }
+
+/// Stands as the position of a rejected row, whose key may be in the target or not.
+pub const REJECTED: u64 = 1;
 
 impl Side<'_> {
     /// Returns the number of rows rejected, or `None` if the input was revised.
@@ -63,20 +68,18 @@ impl Side<'_> {
 
     fn convert(&self, mut changes: Changes, rejected: &AtomicU64) -> Result<Compared> {
         let (table, wanted) = (&self.delivery.table, self.delivery.shape(&mut changes)?);
-        let mut rows =
+        let rows =
             wanted.as_ref().map_or(Ok(changes.rows.clone()), |wanted| filter_record_batch(&changes.rows, wanted))?;
         if self.rejects {
             changes.flaws.extend(Fitter::new(table, self.common).fit(&changes.rows)?.1);
-            let sound = fit::sound_rows(changes.rows.num_rows(), &changes.flaws);
-            let fitting = filter_record_batch(
-                &changes.rows,
-                &wanted.map_or(Ok(sound.clone()), |wanted| arrow::compute::and(&wanted, &sound))?,
-            )?;
-            rejected.fetch_add((rows.num_rows() - fitting.num_rows()) as u64, Relaxed);
-            rows = fitting;
         } else {
             crate::load::refuse_flaws(&changes, table).map_err(|error| error.about(&self.input.label))?;
         }
+        let mut sound = fit::sound_rows(changes.rows.num_rows(), &changes.flaws);
+        if let Some(wanted) = &wanted {
+            sound = arrow::compute::filter(&sound, wanted)?.as_boolean().clone();
+        }
+        rejected.fetch_add(sound.false_count() as u64, Relaxed);
         let own: Vec<_> = self.common.columns.iter().map(|column| own_column(&rows, table, column)).collect();
         let normal = own
             .iter()
@@ -101,15 +104,19 @@ impl Side<'_> {
             [] => vec![Arc::new(hashes.iter().map(|&hash| hash as i64).collect::<Int64Array>()) as ArrayRef],
             key => key.iter().map(|&at| normal[at].0.clone()).collect(),
         };
-        Ok(Compared { own, normal, keys, hashes })
+        Ok(Compared { own, normal, keys, hashes, sound })
     }
 
     /// Adds every row to `prints`. Returns the numbers of rows compared and rejected, or `None` if the input was revised.
     pub fn print(&self, prints: &Prints) -> Result<Option<(u64, u64)>> {
         let rows = AtomicU64::new(0);
         let rejected = self.read(|batch| {
-            rows.fetch_add(batch.hashes.len() as u64, Relaxed);
-            prints.add(&batch.keys, &batch.hashes, 0..)
+            rows.fetch_add(batch.sound.true_count() as u64, Relaxed);
+            prints.add(
+                &batch.keys,
+                &batch.hashes,
+                batch.sound.values().iter().map(|is_sound| if is_sound { 0 } else { REJECTED }),
+            )
         })?;
         Ok(rejected.map(|rejected| (rows.into_inner(), rejected)))
     }

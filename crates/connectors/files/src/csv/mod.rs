@@ -1,5 +1,6 @@
 //! CSV and TSV. An empty field is NULL, and `""` is the empty string.
 
+mod header;
 mod read;
 mod sniff;
 mod tokens;
@@ -20,6 +21,7 @@ pub fn write_row(columns: &[ColumnView], row: usize, separator: u8, out: &mut Ve
     for column in columns {
         match column.cells {
             _ if column.is_null(row) => {}
+            Cells::Text(..) if columns.len() == 1 => write_alone(column.bytes(row), separator, out),
             Cells::Text(..) => write_text(column.bytes(row), separator, out),
             // No number or date holds one of the usual separators.
             _ if b",;|\t".contains(&separator) => column.write_text(row, out),
@@ -29,6 +31,11 @@ pub fn write_row(columns: &[ColumnView], row: usize, separator: u8, out: &mut Ve
     }
     out.pop();
     out.push(b'\n');
+}
+
+/// In a file of one column, a reader may take any of the usual separators for the file's.
+fn write_alone(text: &[u8], separator: u8, out: &mut Vec<u8>) {
+    write_text(text, text.iter().copied().find(|byte| b",;|\t".contains(byte)).unwrap_or(separator), out);
 }
 
 fn write_text(text: &[u8], separator: u8, out: &mut Vec<u8>) {

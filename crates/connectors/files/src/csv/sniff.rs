@@ -1,26 +1,32 @@
 //! Works out a file's separator, where its header is, and its columns' first types.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use towpath_core::text::shown;
 use towpath_core::text::times::DateOrder;
 use towpath_core::{Column, Error, Result, Table, Type, names};
 
+use super::header::{is_data, title_rows, unique_names};
 use super::read::CsvRecords;
 use super::tokens::{Field, Record, Syntax, Tokens};
 use crate::text::Sniffed;
 use crate::text::infer::{Spelling, with_room};
 use crate::{FileOptions, Format};
 
-/// Records that decide the separator, and the most lines that a title may take.
+/// The records that decide the separator.
 const JUDGED_RECORDS: usize = 200;
-const TITLE_RECORDS: usize = 20;
 
-struct Row {
-    record: Record,
-    fields: Vec<Field>,
+pub struct Row {
+    pub record: Record,
+    pub fields: Vec<Field>,
     /// How many fields are not blank.
-    filled: usize,
+    pub filled: usize,
+}
+
+impl Row {
+    pub fn last_line(&self, bytes: &[u8]) -> u64 {
+        self.record.line + crate::text::count_lines(&bytes[self.record.span.clone()], b'\n')
+    }
 }
 
 /// The rows that are not empty.
@@ -61,7 +67,7 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
         return Ok(None);
     }
     let has_header = options.header != Some(false);
-    let title = if has_header && options.skip_lines.is_none() { title_rows(&sampled, width, bytes) } else { 0 };
+    let title = if has_header && options.skip_lines.is_none() { title_rows(&sampled, width, bytes)? } else { 0 };
     let mut table = Table::default();
     if title > 0 {
         let above = names::counted(sampled[title].record.line, "line");
@@ -109,7 +115,17 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
                 .unwrap_or(Type::Text),
         )
     };
-    let types: Vec<_> = (0..given.len()).map(|at| widest(at, spelling)).collect();
+    let mut types: Vec<_> = (0..given.len()).map(|at| widest(at, spelling)).collect();
+    // Where semicolons are the custom, so is a point between thousands.
+    let continental = Spelling { decimal_comma: true, grouped: true, ..spelling };
+    for at in
+        (0..given.len()).filter(|_| syntax.separator == b';' && !spelling.proves_point && spelling.has_plain_numbers())
+    {
+        if matches!((types[at], widest(at, continental)), (Some(Type::Decimal(_, 3)), Some(Type::Decimal(_, 0)))) {
+            types[at] = Some(Type::Text);
+            table.notes.push(format!("`{}` stays text, as its points may mark decimals or thousands", given[at]));
+        }
+    }
     if options.header.is_none() && is_data(&given, &types, spelling) {
         let error =
             Error::failed(format!("the first row, {}, looks like data and not like names", shown(&given.join(","))));
@@ -130,7 +146,7 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
     }
     let columns = columns.into_iter().enumerate().map(|(at, column)| (column, is_spare(at))).collect();
     let records = Box::new(CsvRecords { syntax, spelling, columns, required });
-    Ok(Some(Sniffed { records, table, body, separator: Some(syntax.separator) }))
+    Ok(Some(Sniffed { records, table, title: start, body, separator: Some(syntax.separator) }))
 }
 
 /// The syntax under which most rows have the same number of fields, and that number.
@@ -171,46 +187,4 @@ fn choose_syntax(
         )
     });
     judged.max_by_key(|(score, _)| *score).map(|(_, choice)| choice).expect("there is a candidate")
-}
-
-/// How many rows stand above the header. A row of data must never be taken for the header, so where
-/// that is in doubt there is no title, and the rows that do not match the first are reported.
-fn title_rows(rows: &[Row], width: usize, bytes: &[u8]) -> usize {
-    let is_full = |row: &Row| row.fields.len() >= width && row.filled > 1 && row.filled * 2 > width;
-    let is_text = |field: &Field| field.is_blank(bytes) || Spelling::default().type_of(field.raw(bytes)) == Type::Text;
-    let Some(at) = rows.iter().take(TITLE_RECORDS).position(is_full).filter(|&at| at > 0) else { return 0 };
-    let (above, header) = (&rows[..at], &rows[at]);
-    let is_names = header.fields.iter().all(is_text);
-    let is_set_off = header.record.line > rows[at - 1].record.line + 1;
-    let tops_values = rows.get(at + 1).is_some_and(|row| !row.fields.iter().all(is_text));
-    let is_one_cell = above.iter().all(|row| row.filled == 1 && !row.fields[0].is_blank(bytes));
-    if (is_one_cell && (is_names || width > 2)) || (is_names && (is_set_off || tops_values)) { at } else { 0 }
-}
-
-/// Whether each column of numbers or dates has one for its name, too. Years and 0, 1, 2 are usual names.
-fn is_data(names: &[String], types: &[Option<Type>], spelling: Spelling) -> bool {
-    let is_usual = |at: usize| {
-        names[at].parse().is_ok_and(|number: usize| (1900..=2100).contains(&number))
-            || (0..names.len()).all(|at| names[at] == at.to_string())
-    };
-    let typed: Vec<_> =
-        (0..names.len()).filter(|&at| types[at].is_some_and(|ty| ty != Type::Text) && !names[at].is_empty()).collect();
-    typed.iter().all(|&at| spelling.type_of(names[at].as_bytes()) != Type::Text) && !typed.into_iter().all(is_usual)
-}
-
-/// A column with no name is `column_3`, and a second `note` is `note_2`.
-fn unique_names(given: &[String]) -> Vec<String> {
-    let reserved: HashSet<_> = given.iter().map(|name| name.to_lowercase()).collect();
-    let mut taken = HashSet::new();
-    let unique = given.iter().enumerate().map(|(at, name)| {
-        let base = if name.is_empty() { format!("column_{}", at + 1) } else { name.clone() };
-        let numbered =
-            (2..).map(|number| format!("{base}_{number}")).filter(|other| !reserved.contains(&other.to_lowercase()));
-        [base.clone()]
-            .into_iter()
-            .chain(numbered)
-            .find(|candidate| taken.insert(candidate.to_lowercase()))
-            .unwrap_or_default()
-    });
-    unique.collect()
 }

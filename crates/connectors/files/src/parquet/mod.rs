@@ -4,11 +4,13 @@ mod bounds;
 mod column;
 mod dictionary;
 mod read;
+mod scan;
 mod write;
 
 use std::collections::HashMap;
 
-pub use read::{DataFile, ParquetScan, describe};
+pub use read::{DataFile, describe};
+pub use scan::ParquetScan;
 use towpath_core::{Column, Type};
 pub use write::{ParquetOutput, Written};
 

@@ -1,27 +1,25 @@
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::LogicalType;
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::TypePtr;
 use roaring::RoaringTreemap;
-use towpath_core::{
-    BATCH_ROWS, Changes, Column, ColumnView, Context, Emit, Result, Scan, ScanRequest, Split, Table, Type, fit, text,
-};
+use towpath_core::{BATCH_ROWS, Column, ColumnView, Context, Error, Result, ScanRequest, Table, Type, fit, text};
 
 use super::{KEY, annotated};
 
-/// Small row groups are read together, up to this many rows.
-const SPLIT_ROWS: i64 = 100_000;
 const BATCH_BYTES: usize = 8 << 20;
 
 /// A Parquet file as a part of a table.
@@ -88,9 +86,11 @@ impl ChunkReader for Shared {
     }
 }
 
-struct Opened {
+pub struct Opened {
     file: Shared,
-    metadata: ArrowReaderMetadata,
+    pub metadata: ArrowReaderMetadata,
+    /// For a file with INT96 times, the same with those in microseconds. In nanoseconds, far years wrap around.
+    coarse: Option<ArrowReaderMetadata>,
     columns: Vec<Column>,
 }
 
@@ -105,7 +105,7 @@ pub fn describe(path: &Path) -> Result<Table> {
 }
 
 impl Opened {
-    fn new(path: &Path) -> Result<Self> {
+    pub fn new(path: &Path) -> Result<Self> {
         let doing = || format!("cannot read {}", path.display());
         let file = File::open(path).context(doing)?;
         let file =
@@ -122,7 +122,20 @@ impl Opened {
                 field.metadata().get(key).cloned()
             })
         });
-        Ok(Self { columns: columns.collect(), file, metadata })
+        let columns = columns.collect();
+        let is_old =
+            |stored: &TypePtr| stored.is_primitive() && stored.get_physical_type() == parquet::basic::Type::INT96;
+        let coarse = stored.iter().any(is_old).then(|| {
+            let fields = metadata.schema().fields().iter().zip(stored).map(|(field, stored)| match field.data_type() {
+                DataType::Timestamp(_, zone) if is_old(stored) => {
+                    Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+                }
+                _ => Field::clone(field),
+            });
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+            ArrowReaderMetadata::try_new(metadata.metadata().clone(), options).context(doing)
+        });
+        Ok(Self { columns, file, coarse: coarse.transpose()?, metadata })
     }
 
     fn position(&self, name: &str) -> Option<usize> {
@@ -130,7 +143,7 @@ impl Opened {
     }
 
     /// Whether a row group's statistics leave room for a row that the request wants.
-    fn may_match(&self, group: usize, request: &ScanRequest) -> bool {
+    pub fn may_match(&self, group: usize, request: &ScanRequest) -> bool {
         request.filter.may_match(&|name, value| {
             let ty = request.table.column(name)?.ty;
             let statistics =
@@ -149,7 +162,7 @@ impl Opened {
     }
 
     /// Gives `each` the live rows of every batch, and the positions that the batch spanned.
-    fn read(
+    pub fn read(
         &self,
         file: &DataFile,
         groups: std::ops::Range<usize>,
@@ -170,13 +183,19 @@ impl Opened {
             .max()
             .unwrap_or(0);
         let mut position: u64 = all_groups[..groups.start].iter().map(|group| group.num_rows() as u64).sum();
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
-            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), stored.iter().copied()))
-            .with_row_groups(groups.collect())
-            .with_batch_size((BATCH_BYTES / (row_bytes + 8 * stored.len()).max(1)).clamp(1, BATCH_ROWS));
+        let reader = |metadata: &ArrowReaderMetadata| {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), metadata.clone())
+                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), stored.iter().copied()))
+                .with_row_groups(groups.clone().collect())
+                .with_batch_size((BATCH_BYTES / (row_bytes + 8 * stored.len()).max(1)).clamp(1, BATCH_ROWS))
+                .build()
+                .context(doing)
+        };
+        let mut coarse = self.coarse.as_ref().map(reader).transpose()?;
         let schema = table.schema();
-        for batch in reader.build().context(doing)? {
-            let batch = batch.context(doing)?;
+        for batch in reader(&self.metadata)? {
+            let (batch, coarse) =
+                (batch.context(doing)?, coarse.as_mut().and_then(Iterator::next).transpose().context(doing)?);
             let arrays = table.columns.iter().zip(&sources).map(|(column, source)| {
                 let Some(source) = *source else {
                     return text::repeated(
@@ -185,7 +204,10 @@ impl Opened {
                         batch.num_rows(),
                     );
                 };
-                let array = batch.column(stored.partition_point(|&at| at < source));
+                let at = stored.partition_point(|&at| at < source);
+                let array = coarse
+                    .as_ref()
+                    .map_or(Ok(batch.column(at)), |coarse| exact_times(batch.column(at), coarse.column(at)))?;
                 Ok(fit::adopt(array, column.ty)?.unwrap_or_else(|| {
                     let wider = column.ty.widen(self.columns[source].ty);
                     request.findings.revise(column.retyped(if wider == column.ty { Type::Text } else { wider }));
@@ -206,74 +228,19 @@ impl Opened {
     }
 }
 
-pub struct ParquetScan {
-    files: Vec<DataFile>,
-    request: ScanRequest,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    next_file: usize,
-    splits: VecDeque<Split>,
-    /// The files with splits that have not been read, and how many each has.
-    open: HashMap<usize, (Arc<Opened>, usize)>,
-}
-
-impl ParquetScan {
-    pub fn new(files: Vec<DataFile>, request: ScanRequest) -> Self {
-        Self { files, request, state: Mutex::default() }
+/// Of one column read in two units, the one that has lost nothing.
+fn exact_times<'a>(fine: &'a ArrayRef, coarse: &'a ArrayRef) -> Result<&'a ArrayRef> {
+    let (Some(nanos), Some(micros)) =
+        (fine.as_primitive_opt::<TimestampNanosecondType>(), coarse.as_primitive_opt::<TimestampMicrosecondType>())
+    else {
+        return Ok(fine);
+    };
+    let pairs = || nanos.iter().flatten().zip(micros.iter().flatten());
+    if pairs().all(|(nanos, micros)| nanos == micros.wrapping_mul(1000)) {
+        return Ok(coarse);
     }
-
-    fn open_next(&self, state: &mut State) -> Result<()> {
-        let (file, request) = (state.next_file, &self.request);
-        let opened = Opened::new(&self.files[file].path)?;
-        state.next_file += 1;
-        let is_known =
-            |name: &str| request.table.position(name).is_some() || request.unread.iter().any(|unread| unread == name);
-        for column in opened.columns.iter().filter(|column| !is_known(&column.name)) {
-            request.findings.revise(Column { nullable: true, ..column.clone() });
-        }
-        let mut rows = 0;
-        for (at, group) in
-            opened.metadata.metadata().row_groups().iter().enumerate().filter(|(at, _)| opened.may_match(*at, request))
-        {
-            rows += group.num_rows();
-            match state.splits.back_mut() {
-                Some(Split::RowGroups { groups, .. }) if groups.end == at && rows <= SPLIT_ROWS => groups.end += 1,
-                _ => {
-                    rows = group.num_rows();
-                    state.splits.push_back(Split::RowGroups { file, groups: at..at + 1 });
-                }
-            }
-        }
-        if !state.splits.is_empty() {
-            state.open.insert(file, (Arc::new(opened), state.splits.len()));
-        }
-        Ok(())
-    }
-}
-
-impl Scan for ParquetScan {
-    fn readers(&self) -> usize {
-        let is_small = self.request.table.estimated_rows.is_some_and(|rows| rows < 2 * BATCH_ROWS as u64);
-        if is_small { 1 } else { self.request.workers }
-    }
-
-    fn next_split(&self) -> Result<Option<Split>> {
-        let mut state = self.state.lock();
-        while state.splits.is_empty() && state.next_file < self.files.len() {
-            self.open_next(&mut state)?;
-        }
-        Ok(state.splits.pop_front())
-    }
-
-    fn read(&self, split: Split, emit: Emit<'_>) -> Result<()> {
-        let Split::RowGroups { file, groups } = split else { unreachable!("a Parquet scan makes only row groups") };
-        let mut state = self.state.lock();
-        let (opened, unread) = state.open.remove(&file).expect("a file stays open until its splits are read");
-        state.open.extend((unread > 1).then(|| (file, (opened.clone(), unread - 1))));
-        drop(state);
-        opened.read(&self.files[file], groups, &self.request, &mut |rows, _| emit(Changes::inserts(rows)))
-    }
+    let is_in_range = pairs().all(|(nanos, micros)| nanos.div_euclid(1000) == micros);
+    is_in_range
+        .then_some(fine)
+        .ok_or_else(|| Error::failed("a column of INT96 times has both nanoseconds and years outside 1678 to 2261"))
 }

@@ -36,8 +36,8 @@ impl Stored {
     fn open(path: PathBuf, format: Format, mut options: FileOptions, incoming: &Table) -> Result<Self> {
         let mut whole = source::describe(std::slice::from_ref(&path), &incoming.name, &options)?.unwrap_or_default();
         if format != Format::Parquet {
-            let separator = crate::text::open(&path, format, &options)?.separator;
-            options.separator = separator.map(|byte| char::from(byte).into());
+            let opened = crate::text::open(&path, format, &options)?;
+            (options.separator, options.title) = (opened.separator.map(|byte| char::from(byte).into()), opened.title);
         }
         if format.is_json() {
             // An object may leave out any key.
@@ -104,10 +104,6 @@ fn carry(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
     builder.finish()
 }
 
-fn write_all(part: &mut dyn Part, rows: &RecordBatch) -> Result<()> {
-    part.write(rows)?.pop().map_or(Ok(()), |flaw| Err(Error::failed(flaw.reason)))
-}
-
 impl<'a> FileStage<'a> {
     pub fn create(transaction: &'a FileTransaction<'a>, Write { table, existing, mode, .. }: Write) -> Result<Self> {
         let (path, options) = (transaction.path(&table.name)?, transaction.files.options_for(&table.name));
@@ -136,7 +132,10 @@ impl<'a> FileStage<'a> {
         let merge = match mode {
             Mode::Merge { delete_missing } => {
                 whole.key.clone_from(&stored.carried.key);
-                Some((Merge::new(stored.carried.clone(), stored.placement.clone())?, delete_missing))
+                Some((
+                    Merge::new(stored.carried.clone(), stored.placement.clone(), format != Format::Parquet)?,
+                    delete_missing,
+                ))
             }
             _ => None,
         };
@@ -153,11 +152,11 @@ impl<'a> FileStage<'a> {
             };
             let mut part = output.part(0);
             stored.read(&mut |rows, _| match &slice {
-                Some((at, value)) => write_all(
-                    &mut *part,
-                    &keep(&rows, arrow::compute::kernels::cmp::distinct(rows.column(*at), value)?.values().iter())?,
-                ),
-                None => write_all(&mut *part, &rows),
+                Some((at, value)) => part.write_all(&keep(
+                    &rows,
+                    arrow::compute::kernels::cmp::distinct(rows.column(*at), value)?.values().iter(),
+                )?),
+                None => part.write_all(&rows),
             })?;
             part.finish()?;
         }
@@ -189,12 +188,9 @@ impl Stage for FileStage<'_> {
             let difference = merge.compare(&|each| stored.read(each), delete_missing)?;
             let mut part = self.output.part(0);
             stored.read(&mut |rows, positions| {
-                write_all(
-                    &mut *part,
-                    &keep(&rows, positions.iter().map(|&position| !difference.stale.contains(position)))?,
-                )
+                part.write_all(&keep(&rows, positions.iter().map(|&position| !difference.stale.contains(position)))?)
             })?;
-            difference.fresh_rows(|rows| write_all(&mut *part, &rows))?;
+            difference.fresh_rows(|rows| part.write_all(&rows))?;
             part.finish()?;
             applied = difference.applied;
         }

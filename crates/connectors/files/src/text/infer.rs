@@ -13,6 +13,8 @@ pub struct Spelling {
     pub decimal_comma: bool,
     /// Thousands are set off by the mark that is not the decimal one.
     pub grouped: bool,
+    /// Some value's point can only be a decimal one.
+    pub proves_point: bool,
 }
 
 impl Spelling {
@@ -29,7 +31,7 @@ impl Spelling {
             let (dmy, mdy) = (reads(DateOrder::Dmy), reads(DateOrder::Mdy));
             (day_first, month_first) = (day_first || (dmy && !mdy), month_first || (mdy && !dmy));
             let is_number = |decimal_comma, grouped| {
-                number_type(&Self { order: None, decimal_comma, grouped }.plain(value)).is_some()
+                number_type(&Self { decimal_comma, grouped, ..Self::default() }.plain(value)).is_some()
             };
             match (value.contains(&b'.'), value.contains(&b',')) {
                 (true, true) => grouped = [grouped[0] || is_number(false, true), grouped[1] || is_number(true, true)],
@@ -40,7 +42,12 @@ impl Spelling {
         }
         let proven = (day_first != month_first).then_some(if day_first { DateOrder::Dmy } else { DateOrder::Mdy });
         let decimal_comma = (comma || grouped[1]) && !point && !grouped[0];
-        Self { order: order.or(proven), decimal_comma, grouped: grouped[usize::from(decimal_comma)] }
+        Self {
+            order: order.or(proven),
+            decimal_comma,
+            grouped: grouped[usize::from(decimal_comma)],
+            proves_point: point,
+        }
     }
 
     pub fn has_plain_numbers(self) -> bool {

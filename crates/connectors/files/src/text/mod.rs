@@ -35,7 +35,8 @@ pub trait Records: Send + Sync {
 pub struct Sniffed {
     pub records: Box<dyn Records>,
     pub table: Table,
-    /// Where the first record starts.
+    /// Where the lines above the header end, and where the first record starts.
+    pub title: usize,
     pub body: usize,
     pub separator: Option<u8>,
 }
@@ -44,6 +45,8 @@ pub struct Opened {
     pub records: Box<dyn Records>,
     pub table: Table,
     pub separator: Option<u8>,
+    /// The lines above the header.
+    pub title: Vec<u8>,
     /// Bytes that have been read, from the first record on, and the line that they start on.
     pub start: Vec<u8>,
     pub line: u64,
@@ -65,15 +68,18 @@ pub fn open(path: &Path, format: Format, options: &FileOptions) -> Result<Opened
             } else {
                 csv::sniff(sample, is_all, format, options)
             };
-            if let Some(Sniffed { records, mut table, body, separator }) = sniffed? {
+            if let Some(Sniffed { records, mut table, title, body, separator }) = sniffed? {
                 let line = 1 + count_lines(&start[..body], records.line_end());
-                start.drain(..body);
+                let title = start.drain(..body).take(title).collect();
                 table.inferred = true;
                 let is_plain = crate::Kind::of(path).compression.is_none() && separator.is_some();
                 let row_bytes = start.len() as u64 / count_lines(&start, records.line_end()).max(1);
-                table.estimated_rows =
-                    path.metadata().ok().filter(|_| is_plain).and_then(|file| file.len().checked_div(row_bytes));
-                return Ok(Opened { records, table, separator, start, line, rest });
+                table.estimated_rows = path
+                    .metadata()
+                    .ok()
+                    .filter(|_| is_plain)
+                    .and_then(|file| file.len().saturating_sub(body as u64).checked_div(row_bytes));
+                return Ok(Opened { records, table, separator, title, start, line, rest });
             }
             check_length(start.len(), 1)?;
         }

@@ -41,7 +41,7 @@ impl TextOutput {
         let separator = options.separator()?.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' });
         let (file, order) = (Mutex::new((file, false)), InOrder::default());
         let output = Self { table, format, separator, encoding, compression, file, doing, order };
-        let mut head = if format == Format::Json { b"[\n".to_vec() } else { Vec::new() };
+        let mut head = if format == Format::Json { b"[\n".to_vec() } else { options.title.clone() };
         if !format.is_json() && options.header != Some(false) {
             csv::write_header(output.table.column_names(), separator, &mut head);
         }
@@ -87,7 +87,9 @@ impl TextOutput {
             return Some(text);
         }
         let (bytes, _, is_lossy) = self.encoding.encode(str::from_utf8(&text).ok()?);
-        (!is_lossy).then(|| bytes.into_owned())
+        // Some encoders put a look-alike in place of a character that they lack.
+        (!is_lossy && self.encoding.decode_without_bom_handling(&bytes).0.as_bytes() == text)
+            .then(|| bytes.into_owned())
     }
 
     /// Both formats let compressed pieces follow each other in one file.

@@ -40,13 +40,17 @@ fn decode(text: &str) -> String {
 impl Address {
     /// `password_variable` names the environment variable that stands in for a missing password.
     pub fn parse(url: &str, default_port: u16, default_user: &str, password_variable: &str) -> Result<Self> {
-        let (scheme, rest) = url.split_once("://").unwrap_or((url, ""));
+        let (scheme, rest) = url.split_once(':').unwrap_or((url, ""));
         let wrong = |why: &dyn Display| {
             let form = format!("write it as {scheme}://USER@HOST:PORT/DATABASE, with `:PASSWORD` after the user");
             Error::usage(format!("the {scheme} URL is wrong: {why}")).hint(form)
         };
-        // People paste passwords unescaped, so the login runs to the last `@`.
-        let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let rest = rest.strip_prefix("//").ok_or_else(|| wrong(&"`//` must follow its scheme"))?;
+        // People paste passwords unescaped, so the login runs to the last `@` that is in no parameter.
+        let parameters =
+            ["?user=", "&user=", "?password=", "&password="].iter().filter_map(|name| rest.find(name)).min();
+        let at = rest[..parameters.unwrap_or(rest.len())].rfind('@');
+        let (login, place) = at.map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let place = url::Url::parse(&format!("db://{place}")).map_err(|error| wrong(&error))?;
         let mut address = Self {

@@ -1,0 +1,214 @@
+//! The statements that move one table's staged rows into it.
+
+use towpath_core::{Applied, Column, ColumnView, Error, Mode, Result, Table, text};
+
+use crate::publish::{Sealed, create_table};
+use crate::{Dialect, Session, checkpoints, filter};
+
+/// Foreign keys set the order: children are cleared first, parents filled first and pruned last.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Clear,
+    Fill,
+    Prune,
+}
+
+enum Effect {
+    Inserts,
+    Updates,
+    Deletes,
+    Other,
+    /// A query for a pair of different keys that the target takes for one.
+    FindsFoldedKeys,
+}
+
+pub struct Step {
+    pub phase: Phase,
+    effect: Effect,
+    sql: String,
+}
+
+impl Step {
+    pub fn run(&self, session: &mut impl Session, applied: &mut Applied) -> Result<()> {
+        match self.effect {
+            Effect::Inserts => applied.inserted += session.execute(&self.sql)?,
+            Effect::Updates => applied.updated += session.execute(&self.sql)?,
+            Effect::Deletes => applied.deleted += session.execute(&self.sql)?,
+            Effect::Other => drop(session.execute(&self.sql)?),
+            Effect::FindsFoldedKeys => {
+                if let Some([stored, incoming]) = session.query(&self.sql)?.pop().as_deref() {
+                    let message =
+                        format!("the key's collation takes '{incoming}' for '{stored}', which is another key");
+                    return Err(Error::failed(message).hint("give the key column a binary collation that does not pad"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Statements<'a> {
+    table: &'a Sealed,
+    target: String,
+    staging: String,
+    /// Rows that refer to this table may be pointed elsewhere by the same commit, so its deletes come last.
+    has_moving_children: bool,
+    /// Each column, with its qualified names in the target and in the staging table.
+    pairs: Vec<(&'a Column, String, String)>,
+}
+
+impl<'a> Statements<'a> {
+    /// `all` are the tables of the commit.
+    pub fn new<D: Dialect>(table: &'a Sealed, all: &[Sealed]) -> Self {
+        let is_updated = |child: &&Sealed| child.references.is_referenced || matches!(child.mode, Mode::Merge { .. });
+        let has_moving_children = table.references.is_referenced
+            && all.iter().filter(is_updated).any(|child| child.references.parents.contains(&table.layout.name.name));
+        let (target, staging) = (D::table(&table.layout.name), D::table(&table.staging));
+        let pair = |column: &'a Column| {
+            let name = D::quote(&column.name);
+            (column, format!("{target}.{name}"), format!("{staging}.{name}"))
+        };
+        Self { table, pairs: table.layout.columns.iter().map(pair).collect(), target, staging, has_moving_children }
+    }
+
+    fn is_key(&self, column: &Column) -> bool {
+        self.table.layout.key.contains(&column.name)
+    }
+
+    fn same_key<D: Dialect>(&self) -> String {
+        let equal = self.pairs.iter().filter(|(column, ..)| self.is_key(column)).map(|(column, a, b)| match D::SYNTAX
+            .null_safe_equal
+        {
+            [before, between, after] if column.nullable => format!("{before}{a}{between}{b}{after}"),
+            _ => format!("{a} = {b}"),
+        });
+        equal.collect::<Vec<_>>().join(" AND ")
+    }
+
+    /// The columns in which two rows with the same key can differ.
+    fn changeable<D: Dialect>(&self) -> impl Iterator<Item = &(&'a Column, String, String)> {
+        self.pairs.iter().filter(|(column, ..)| !self.is_key(column) || D::folds(column))
+    }
+
+    fn differs<D: Dialect>(&self) -> String {
+        let differences = self.changeable::<D>().map(|(column, a, b)| D::differs(column, a, b));
+        filter::joined(&differences.collect::<Vec<_>>(), " OR ").unwrap_or("1 = 0".to_owned())
+    }
+
+    fn insert<D: Dialect>(&self, only_new: bool) -> Step {
+        let Self { target, staging, .. } = self;
+        let columns = D::list(self.table.layout.column_names());
+        let mut sql = format!(
+            "INSERT{} INTO {target} ({columns}) {}SELECT {columns} FROM {staging}",
+            D::SYNTAX.never_skip,
+            D::SYNTAX.insert_option
+        );
+        if only_new {
+            sql += &format!(" WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {})", self.same_key::<D>());
+        }
+        Step { phase: Phase::Fill, effect: Effect::Inserts, sql }
+    }
+
+    fn delete(&self, phase: Phase, condition: &str) -> Step {
+        Step { phase, effect: Effect::Deletes, sql: format!("DELETE FROM {} WHERE {condition}", self.target) }
+    }
+
+    fn delete_unmatched(&self, phase: Phase, matching: &str) -> Step {
+        self.delete(phase, &format!("NOT EXISTS (SELECT 1 FROM {} WHERE {matching})", self.staging))
+    }
+
+    fn merge<D: Dialect>(&self, delete_missing: bool) -> Vec<Step> {
+        let Self { target, staging, .. } = self;
+        let (same_key, mut steps) = (self.same_key::<D>(), Vec::new());
+        for (column, stored, incoming) in self.pairs.iter().filter(|(column, ..)| self.is_key(column)) {
+            steps.extend(D::other_spellings(column, incoming).into_iter().map(|spelling| {
+                let name = D::quote(&column.name);
+                let sql = format!(
+                    "UPDATE {staging} SET {name} = {spelling} WHERE {spelling} IN (SELECT {stored} FROM {target})"
+                );
+                Step { phase: Phase::Clear, effect: Effect::Other, sql }
+            }));
+        }
+        if delete_missing {
+            steps.push(
+                self.delete_unmatched(if self.has_moving_children { Phase::Prune } else { Phase::Clear }, &same_key),
+            );
+        } else {
+            let folded = self.pairs.iter().filter(|(column, ..)| self.table.folded_keys.contains(&column.name));
+            steps.extend(folded.map(|(column, a, b)| Step {
+                phase: Phase::Fill,
+                effect: Effect::FindsFoldedKeys,
+                sql: format!(
+                    "SELECT {a}, {b} FROM {staging} JOIN {target} ON {same_key} WHERE {} LIMIT 1",
+                    D::differs(column, a, b)
+                ),
+            }));
+        }
+        let assign = |(column, a, b): &(&Column, String, String)| {
+            format!("{} = {b}", if D::SYNTAX.updates_by_join { a.clone() } else { D::quote(&column.name) })
+        };
+        let (set, differs) = (self.changeable::<D>().map(assign).collect::<Vec<_>>().join(", "), self.differs::<D>());
+        if !set.is_empty() {
+            let sql = match D::SYNTAX.updates_by_join {
+                true => format!("UPDATE {target} JOIN {staging} ON {same_key} SET {set} WHERE {differs}"),
+                false => format!(
+                    "UPDATE{} {target} SET {set} FROM {staging} WHERE {same_key} AND {differs}",
+                    D::SYNTAX.never_skip
+                ),
+            };
+            steps.push(Step { phase: Phase::Fill, effect: Effect::Updates, sql });
+        }
+        steps.push(self.insert::<D>(true));
+        steps
+    }
+
+    /// Deletes and inserts, as TRUNCATE or a swap would show some readers an empty table or lose its views.
+    fn replace<D: Dialect>(&self, existing: &Table) -> Result<Vec<Step>> {
+        let layout = &self.table.layout;
+        let is_keyed = !layout.key.is_empty()
+            && layout.key.len() == existing.key.len()
+            && layout.key.iter().all(|name| existing.key.contains(name));
+        let is_whole = existing.columns.iter().filter(|column| !column.generated).count() == layout.columns.len();
+        Ok(match (self.table.references.is_referenced, is_keyed) {
+            // Deleting a row that stays would break or cascade into the rows that refer to it.
+            (true, true) => self.merge::<D>(true),
+            (true, false) => {
+                let message =
+                    format!("other tables refer to {}, so it can be replaced only by its primary key", layout.name);
+                return Err(Error::failed(message).hint("load the key's columns too, and set `key` to them"));
+            }
+            (false, true) if is_whole => {
+                let unchanged = format!("{} AND NOT {}", self.same_key::<D>(), self.differs::<D>());
+                vec![self.delete_unmatched(Phase::Clear, &unchanged), self.insert::<D>(true)]
+            }
+            (false, _) => vec![self.delete(Phase::Clear, "1 = 1"), self.insert::<D>(false)],
+        })
+    }
+
+    pub fn plan<D: Dialect>(&self) -> Result<Vec<Step>> {
+        let Sealed { layout, existing, mode, checkpoint, .. } = self.table;
+        let other = |sql| Step { phase: Phase::Fill, effect: Effect::Other, sql };
+        let mut steps = match (existing, mode) {
+            (None, _) if self.table.is_renamed::<D>() => Vec::new(),
+            (None, _) if D::SYNTAX.transactional_ddl => {
+                vec![other(create_table::<D>("CREATE TABLE", &layout.name, layout, true)), self.insert::<D>(false)]
+            }
+            (None, _) | (_, Mode::Append) => vec![self.insert::<D>(false)],
+            (Some(existing), Mode::Replace) => self.replace::<D>(existing)?,
+            (_, Mode::Merge { delete_missing }) => self.merge::<D>(*delete_missing),
+            (_, Mode::Slice { column, value }) => {
+                let (column, name, _) = &self.pairs[layout.require(column)?];
+                // SQLite compares dates as text, so the value is spelled as this column's are.
+                let value =
+                    ColumnView::new(&text::repeated(Some(value), column.ty, 1)?, column.ty).text(0).unwrap_or_default();
+                vec![
+                    self.delete(Phase::Clear, &format!("{name} = {}", filter::literal::<D>(column, &value))),
+                    self.insert::<D>(false),
+                ]
+            }
+        };
+        steps
+            .extend(checkpoint.as_ref().map(|(flow, state)| other(checkpoints::write::<D>(&layout.name, flow, state))));
+        Ok(steps)
+    }
+}

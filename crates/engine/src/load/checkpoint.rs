@@ -1,0 +1,57 @@
+//! What a flow remembers with a table. Most need nothing, as a replace or an upsert is safe to repeat.
+//!
+//! An append of several tables is not, and a lake commits them one by one. So each table notes which load
+//! it has and what that brought, and the run after a kill leaves out the tables that have the same rows.
+
+use serde::{Deserialize, Serialize};
+use towpath_core::{Context, Error, Result, names};
+
+use crate::jobs::Job;
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Counts the flow's loads. Rejected rows are kept under it, so that a repeated load replaces its own.
+    pub load: u64,
+    /// A hash of the names of all the tables of that load.
+    tables: String,
+    /// A hash of the rows that it appended to this one.
+    rows: u64,
+}
+
+impl Checkpoint {
+    pub fn parse(state: &str, job: &Job) -> Result<Self> {
+        serde_json::from_str(state).context(|| format!("cannot read the checkpoint of {}", job.target_label))
+    }
+
+    /// The checkpoint of the load that follows `stored`. With `may_resume`, that is the last one again if
+    /// only some of its tables have it.
+    pub fn next(jobs: &[Job], stored: &[&Self], may_resume: bool) -> Self {
+        let tables = names::digest(&jobs.iter().map(|job| job.target.to_string()).collect::<Vec<_>>().join("\0"));
+        let newest = Self { load: stored.iter().map(|checkpoint| checkpoint.load).max().unwrap_or(0), tables, rows: 0 };
+        let done = stored.iter().filter(|checkpoint| checkpoint.is_of(&newest)).count();
+        let resumes = may_resume && (1..jobs.len()).contains(&done);
+        Self { load: newest.load + u64::from(!resumes), ..newest }
+    }
+
+    fn is_of(&self, load: &Self) -> bool {
+        self.load == load.load && self.tables == load.tables
+    }
+
+    /// Whether the table that has this checkpoint has had `load` already, given a hash of the rows read now.
+    pub fn has_had(&self, load: &Self, rows: u64, job: &Job) -> Result<bool> {
+        if self.is_of(load) && self.rows != rows {
+            let error = format!(
+                "the last append reached {} but not all the other tables, and its source has changed since",
+                job.target_label
+            );
+            return Err(
+                Error::failed(error).hint("--force appends to every table, which repeats any rows that it already has")
+            );
+        }
+        Ok(self.is_of(load))
+    }
+
+    pub fn state(&self, rows: u64) -> Result<String> {
+        serde_json::to_string(&Self { rows, ..self.clone() }).context(|| "cannot write a checkpoint")
+    }
+}
