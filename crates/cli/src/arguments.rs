@@ -104,7 +104,7 @@ pub struct Run {
     /// The last of them [default: yesterday]
     #[arg(long, value_name = "DATE", value_parser = date, requires = "from")]
     pub to: Option<NaiveDate>,
-    /// Write today's state as the slice of a date before the table's newest
+    /// Write today's state as a slice older than the table's newest, or start an interrupted append afresh
     #[arg(long)]
     pub force: bool,
 }
@@ -142,7 +142,7 @@ pub struct Copy {
     /// The business date of a partition [default: yesterday]
     #[arg(long, value_parser = date)]
     pub date: Option<NaiveDate>,
-    /// Write today's state as the slice of a date before the table's newest
+    /// Write today's state as a slice older than the table's newest, or start an interrupted append afresh
     #[arg(long)]
     pub force: bool,
     /// Afterwards, compare the source with the target

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use crate::{Column, Table};
+use crate::{Column, Table, Type};
 
 /// What a scan learns while it reads.
 ///
@@ -47,7 +47,13 @@ impl Findings {
         let before = table.columns.clone();
         for column in self.revisions.lock().iter() {
             match table.columns.iter_mut().find(|known| known.name == column.name) {
-                Some(known) => *known = column.clone(),
+                Some(known) => {
+                    let note = format!("`{}` is read as {}, to hold all its values", column.name, column.ty);
+                    table.notes.extend(
+                        (known.ty != column.ty && matches!(column.ty, Type::Text | Type::Binary)).then_some(note),
+                    );
+                    *known = column.clone();
+                }
                 None => table.columns.push(column.clone()),
             }
         }

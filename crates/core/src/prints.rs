@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::{Cells, Column, ColumnView, Context, Result, Table};
 
 const RANGES: usize = 256;
-const MEMORY_BYTES: usize = 64 << 20;
+const MEMORY_BYTES: usize = 32 << 20;
 /// A record is the key's hash, the row's hash, its position and the key's length; then the key.
 const HEADER_BYTES: usize = 28;
 

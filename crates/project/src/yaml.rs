@@ -139,7 +139,18 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
                 .hint(names::suggest(variant, expected.iter().copied())),
             _ => {
                 let message = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-                Error::usage(message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message))
+                let mut error =
+                    Error::usage(message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message));
+                let lookalike = text.lines().position(|line| {
+                    line.split('#').next().is_some_and(|line| line.contains(['\u{a0}', '\u{3000}', '：']))
+                });
+                error.hint = lookalike.map(|at| {
+                    format!(
+                        "line {} has a wide or no-break space, or a wide colon, where YAML needs a plain one",
+                        at + 1
+                    )
+                });
+                error
             }
         };
         error.about(

@@ -278,11 +278,18 @@ fn a_rejected_row_is_not_a_missing_one(store: Store) {
     assert_eq!(store.rows(), if said.contains("1 rejected") { "1,1 2,2" } else { "1,1 2,x" });
 }
 
+fn upsert_into_a_table_with_no_key(store: Store) {
+    store.load("id,name\n1,a\n2,b\n", "");
+    store.load("id,name\n3,b\n4,c\n", "--load upsert --key name");
+    store.load("id,name\n1,A\n5,d\n", "--load upsert --key id");
+    assert_eq!(store.rows(), "1,A 3,b 4,c 5,d");
+}
+
 macro_rules! suite {
     ($($name:ident: $store:expr,)*) => {$(
         mod $name {
             use super::Store;
-            suite!(@cases $store; types, replace_and_append, upsert, awkward_keys, duplicate_keys_stop, partition, an_empty_read_wipes_nothing,
+            suite!(@cases $store; types, replace_and_append, upsert, upsert_into_a_table_with_no_key, awkward_keys, duplicate_keys_stop, partition, an_empty_read_wipes_nothing,
                 abort, kill_and_rerun, a_killed_first_load_leaves_no_table, a_killed_append_of_two_tables_lands_once, two_writers,
                 rejected_rows_are_kept_once, a_rejected_row_is_not_a_missing_one);
         }

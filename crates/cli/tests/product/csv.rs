@@ -25,7 +25,8 @@ format!("Sales,,,\nFrom,2026-01-01,to,2026-02-28\n,,,\n{clean}"),
         "id, name, day, total\n1, 张三, 2026-01-15, 1234.50\n2, \"Li, Si\", 2026-02-03, 7.25\n".to_owned(),
         "id\tname\tday\ttotal\n1\t张三\t2026/1/15\t1234.5\n2\tLi, Si\t2026/2/3\t7.25\n".to_owned(),
         "sep=;\nid;name;day;total\n1;张三;15.01.2026;1.234,50\n2;Li, Si;03.02.2026;7,25\n".to_owned(),
-        "id|name|day|total\n1|张三|2026年1月15日|1,234.50\n2|Li, Si|2026年2月3日|7.25\n".to_owned(),
+        "id;name;day;total\n1;张三;15 Jan 2026;1\u{a0}234,50\n2;Li, Si;3 Feb 2026;7,25\n".to_owned(),
+"id|name|day|total\n1|张三|2026年1月15日|1,234.50\n2|Li, Si|2026年2月3日|7.25\n".to_owned(),
         "\"id\",\"name\",\"day\",\"total\"\n\"1\",\"张三\",\"1/15/2026\",\"1234.50\"\n\"2\",\"Li, Si\",\"2/3/2026\",\"7.25\"\n".to_owned(),
     ] {
         assert_eq!(as_json(&csv, ""), CLEAN, "{csv}");
@@ -61,6 +62,13 @@ fn codes_and_doubtful_dates_stay_text() {
     assert!(as_json(csv, "").contains(r#"{"zip":"00731","id":"40000000000000000007","day":"03/04/2026","empty":""}"#));
     assert!(as_json(csv, "--date-order dmy").contains(r#""day":"2026-04-05","empty":null"#));
     assert!(Dir::new().write("t.csv", csv).ok("copy t.csv t.parquet").err.contains("`date_order` decides"));
+    assert!(
+        Dir::new()
+            .write("t.csv", "n\n1\n2\nn/a\n")
+            .ok("copy t.csv -")
+            .err
+            .contains("`n` stays text, as it holds 'n/a'")
+    );
 }
 
 #[test]

@@ -90,6 +90,7 @@ fn a_wrong_project_is_refused_with_its_line() {
         ("  f: {from: dw.a, to: dw.b}\n  g: {from: dw.b, to: dw.a}", &["wait for each other"]),
         ("  f: {from: '${NOT_SET}/a.csv', to: dw.t}", &["NOT_SET is not set"]),
         ("  f: {from: a.csv, to: dw.t, encoding: klingon}", &["no encoding"]),
+        ("  f：{from: shop.log}", &["line 5", "wide colon"]),
         ("timezone: Asia/Shangai", &["did you mean `Asia/Shanghai`?"]),
     ] {
         let dir = shop(flows);

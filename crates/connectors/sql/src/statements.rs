@@ -3,7 +3,7 @@
 use towpath_core::{Applied, Column, ColumnView, Error, Mode, Result, Table, text};
 
 use crate::publish::{Sealed, create_table};
-use crate::{Dialect, Session, checkpoints, filter};
+use crate::{Dialect, Session, Syntax, checkpoints, filter};
 
 /// Foreign keys set the order: children are cleared first, parents filled first and pruned last.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,13 +76,23 @@ impl<'a> Statements<'a> {
     }
 
     fn same_key<D: Dialect>(&self) -> String {
-        let equal = self.pairs.iter().filter(|(column, ..)| self.is_key(column)).map(|(column, a, b)| match D::SYNTAX
-            .null_safe_equal
-        {
-            [before, between, after] if column.nullable => format!("{before}{a}{between}{b}{after}"),
-            _ => format!("{a} = {b}"),
+        self.same_key_in::<D>(&self.target)
+    }
+
+    /// The condition that a row of `stored`, which has the target's columns, has a staged row's key.
+    fn same_key_in<D: Dialect>(&self, stored: &str) -> String {
+        let equal = self.pairs.iter().filter(|(column, ..)| self.is_key(column)).map(|(column, _, staged)| {
+            let [before, between, after] = if column.nullable { D::SYNTAX.null_safe_equal } else { ["", " = ", ""] };
+            format!("{before}{stored}.{}{between}{staged}{after}", D::quote(&column.name))
         });
         equal.collect::<Vec<_>>().join(" AND ")
+    }
+
+    /// Whether the load's key is the target's primary key.
+    fn is_keyed(&self) -> bool {
+        let (key, primary) =
+            (&self.table.layout.key, self.table.existing.as_ref().map_or(&[][..], |existing| &existing.key));
+        !key.is_empty() && key.len() == primary.len() && key.iter().all(|name| primary.contains(name))
     }
 
     /// The columns in which two rows with the same key can differ.
@@ -98,13 +108,18 @@ impl<'a> Statements<'a> {
     fn insert<D: Dialect>(&self, only_new: bool) -> Step {
         let Self { target, staging, .. } = self;
         let columns = D::list(self.table.layout.column_names());
-        let mut sql = format!(
-            "INSERT{} INTO {target} ({columns}) {}SELECT {columns} FROM {staging}",
-            D::SYNTAX.never_skip,
-            D::SYNTAX.insert_option
-        );
-        if only_new {
+        let staged = self.pairs.iter().map(|(.., staged)| staged.as_str()).collect::<Vec<_>>().join(", ");
+        let Syntax { never_skip, insert_option, .. } = D::SYNTAX;
+        let mut sql =
+            format!("INSERT{never_skip} INTO {target} ({columns}) {insert_option}SELECT {staged} FROM {staging}");
+        if only_new && self.is_keyed() {
             sql += &format!(" WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {})", self.same_key::<D>());
+        } else if only_new {
+            // The key may have no index. Some servers would then search the whole table for each row, but index a subquery.
+            let (key, same_key) = (D::list(&self.table.layout.key), self.same_key_in::<D>("known"));
+            sql += &format!(
+                " LEFT JOIN (SELECT DISTINCT {key}, 1 AS _towpath_found FROM {target}) known ON {same_key} WHERE _towpath_found IS NULL"
+            );
         }
         Step { phase: Phase::Fill, effect: Effect::Inserts, sql }
     }
@@ -165,11 +180,8 @@ impl<'a> Statements<'a> {
     /// Deletes and inserts, as TRUNCATE or a swap would show some readers an empty table or lose its views.
     fn replace<D: Dialect>(&self, existing: &Table) -> Result<Vec<Step>> {
         let layout = &self.table.layout;
-        let is_keyed = !layout.key.is_empty()
-            && layout.key.len() == existing.key.len()
-            && layout.key.iter().all(|name| existing.key.contains(name));
         let is_whole = existing.columns.iter().filter(|column| !column.generated).count() == layout.columns.len();
-        Ok(match (self.table.references.is_referenced, is_keyed) {
+        Ok(match (self.table.references.is_referenced, self.is_keyed()) {
             // Deleting a row that stays would break or cascade into the rows that refer to it.
             (true, true) => self.merge::<D>(true),
             (true, false) => {

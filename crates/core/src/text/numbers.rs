@@ -103,6 +103,19 @@ pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
 }
 
 fn parse_any_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
+    // A long number that needs no normal form is common enough to spare the allocation.
+    let (negative, unsigned) = split_sign(text);
+    let (whole, fraction) =
+        memchr::memchr(b'.', unsigned).map_or((unsigned, &[][..]), |at| (&unsigned[..at], &unsigned[at + 1..]));
+    let digits = || whole.iter().chain(fraction);
+    if (1..=usize::from(precision - scale)).contains(&whole.len())
+        && fraction.len() <= scale.into()
+        && digits().all(u8::is_ascii_digit)
+    {
+        let value = digits().fold(0i128, |value, digit| value * 10 + i128::from(digit - b'0'))
+            * POWERS_OF_TEN[usize::from(scale) - fraction.len()];
+        return Some(if negative { -value } else { value });
+    }
     let number = Digits::parse(text).filter(|number| number.fits(precision.into(), scale.into()))?;
     let value = number.digits.iter().fold(0i128, |value, digit| value * 10 + i128::from(digit - b'0'));
     let value = value * POWERS_OF_TEN[(number.exponent + i64::from(scale)) as usize];

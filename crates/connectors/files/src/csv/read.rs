@@ -160,6 +160,18 @@ impl CsvRecords {
                     None => otherwise(builder, field),
                 })
             }
+            Type::Float64 if self.spelling.has_plain_numbers() => fields.for_each(|field| {
+                // Only a code such as 007 or 12E3 reads as a float and is none, and no code has a point there.
+                let has_point = |text: &&[u8]| {
+                    memchr::memchr(b'.', text).is_some_and(|at| {
+                        at == 1 || matches!(text, [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] | [b'-', b'0', b'.', ..])
+                    })
+                };
+                match Some(field.raw(bytes)).filter(has_point).and_then(numbers::parse_float) {
+                    Some(value) => builder.push_f64(value),
+                    None => otherwise(builder, field),
+                }
+            }),
             Type::Date => fields.for_each(|field| match times::parse_iso_date(field.raw(bytes)) {
                 Some(days) => builder.push_i32(days),
                 None => otherwise(builder, field),

@@ -141,12 +141,33 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
                 "`{}` stays text, as its dates may have the day or the month first; `date_order` decides",
                 column.name
             ));
+        } else if column.ty == Type::Text
+            && let Some(odd) = odd_one_out(values(at), spelling)
+        {
+            table.notes.push(format!(
+                "`{}` stays text, as it holds {}",
+                column.name,
+                shown(&String::from_utf8_lossy(odd))
+            ));
         }
         table.columns.push(column.clone());
     }
     let columns = columns.into_iter().enumerate().map(|(at, column)| (column, is_spare(at))).collect();
     let records = Box::new(CsvRecords { syntax, spelling, columns, required });
     Ok(Some(Sniffed { records, table, title: start, body, separator: Some(syntax.separator) }))
+}
+
+/// The first value that keeps a column from being one of numbers or dates, if it looks meant as such.
+fn odd_one_out<'a>(values: impl Iterator<Item = &'a [u8]>, spelling: Spelling) -> Option<&'a [u8]> {
+    let with_comma = Spelling { decimal_comma: true, ..spelling };
+    let (mut count, mut plausible, mut odd) = (0, 0, None);
+    for value in values.take(JUDGED_RECORDS) {
+        let is_typed = spelling.type_of(value) != Type::Text;
+        count += 1;
+        plausible += usize::from(is_typed || with_comma.type_of(value) != Type::Text);
+        odd = odd.or((!is_typed).then_some(value));
+    }
+    odd.filter(|_| plausible * 2 > count)
 }
 
 /// The syntax under which most rows have the same number of fields, and that number.

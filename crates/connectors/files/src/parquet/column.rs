@@ -20,6 +20,9 @@ const PAGE_ROWS: usize = 1 << 15;
 const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = 1 << 20;
 
+/// The values by which a dictionary's use is judged.
+const JUDGED_VALUES: usize = 4096;
+
 /// A finished column chunk.
 pub type Chunk = (Bytes, ColumnCloseResult);
 
@@ -78,7 +81,10 @@ impl ColumnEncoder {
         let values = if nulls.is_some() { filter(array, &is_not_null(array)?)? } else { array.clone() };
         self.write_values(&values);
         // A dictionary cannot help a column whose first values hardly repeat.
-        if self.is_numbering && self.rows == self.nulls && self.dictionary.len() * 10 > values.len() * 9 {
+        let (before, now) = (self.rows - self.nulls, self.rows - self.nulls + values.len());
+        let is_useless =
+            self.is_numbering && before < JUDGED_VALUES && now >= JUDGED_VALUES && self.dictionary.len() * 10 > now * 9;
+        if is_useless && before == 0 {
             (self.is_numbering, self.dictionary) = (false, Dictionary::default());
             self.numbers.clear();
             self.write_values(&values);
@@ -90,7 +96,7 @@ impl ColumnEncoder {
         let nulls = array.null_count();
         (self.rows, self.nulls, self.page_nulls) =
             (self.rows + array.len(), self.nulls + nulls, self.page_nulls + nulls);
-        let is_full = self.is_numbering && self.dictionary.plain.len() > DICTIONARY_BYTES;
+        let is_full = self.is_numbering && (is_useless || self.dictionary.plain.len() > DICTIONARY_BYTES);
         if is_full || self.valid.len() >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
             self.end_page()?;
             self.is_numbering &= !is_full;

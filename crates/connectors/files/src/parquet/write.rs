@@ -218,12 +218,13 @@ mod tests {
         let table = Table::new(Default::default(), types.map(|ty| Column::new(ty.to_string(), ty)).into());
         let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
         // Each batch's rows, distinct values and rarity of NULL. The last plan fills its dictionary and goes on plain.
-        let plans: [&[(usize, u64, u32)]; 5] = [
+        let plans: [&[(usize, u64, u32)]; 6] = [
             &[(1, 1, u32::MAX)],
+            &[(5000, u64::MAX, 99)],
             &[(100, 1, 1)],
             &[(33_000, 2, 1), (13, 1, 3), (1001, 700, u32::MAX)],
-            &[(999, u64::MAX, 5), (7, 2, 2)],
-            &[(500, 3, 9), (40_000, u64::MAX, u32::MAX), (333, 50, 2)],
+            &[(999, u64::MAX, 5), (6000, u64::MAX, 9), (7, 2, 2)],
+            &[(5000, 3, 9), (40_000, u64::MAX, u32::MAX), (333, 50, 2)],
         ];
         for plan in plans {
             let mut batch = |&(rows, distinct, nulls)| {

@@ -33,7 +33,7 @@ impl Spelling {
             let is_number = |decimal_comma, grouped| {
                 number_type(&Self { decimal_comma, grouped, ..Self::default() }.plain(value)).is_some()
             };
-            match (value.contains(&b'.'), value.contains(&b',')) {
+            match (value.contains(&b'.') || !value.is_ascii(), value.contains(&b',')) {
                 (true, true) => grouped = [grouped[0] || is_number(false, true), grouped[1] || is_number(true, true)],
                 (true, false) => point |= is_number(false, false) && !is_number(true, true),
                 (false, true) => comma |= semicolons && is_number(true, false) && !is_number(false, true),
@@ -60,6 +60,12 @@ impl Spelling {
             return value.into();
         }
         let (mark, group) = if self.decimal_comma { (b',', b'.') } else { (b'.', b',') };
+        // A space that does not break sets thousands off too.
+        let respaced = str::from_utf8(value)
+            .ok()
+            .filter(|text| !text.is_ascii())
+            .map(|text| text.replace(['\u{a0}', '\u{202f}'], char::from(group).encode_utf8(&mut [0])));
+        let value = respaced.as_deref().map_or(value, str::as_bytes);
         let (whole, fraction) = value.split_at(value.iter().position(|&byte| byte == mark).unwrap_or(value.len()));
         let groups: Vec<_> = whole.strip_prefix(b"-").unwrap_or(whole).split(|&byte| byte == group).collect();
         let is_grouped_well =
