@@ -52,10 +52,7 @@ impl Client {
         client.is_mariadb = version.contains("MariaDB");
         client.has_local_infile = local_infile == "1";
         client.max_packet = max_packet.parse().map_err(|_| garbled())?;
-        if client.is_mariadb {
-            // Allows hash joins, without which a join on a column with no index takes quadratic time.
-            client.execute("SET join_cache_level = 4")?;
-        }
+
         Ok(client)
     }
 

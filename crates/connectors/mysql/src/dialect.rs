@@ -139,8 +139,9 @@ impl Dialect for MySql {
         String::from_utf8_lossy(&literal).into_owned()
     }
 
-    fn can_index(column: &Column) -> bool {
-        column.declared_in(Self::SYNTAX.system).is_some_and(types::can_index)
+    fn index_prefix(column: &Column, parts: usize) -> Option<String> {
+        let is_long = !column.declared_in(Self::SYNTAX.system).is_some_and(types::can_index);
+        is_long.then(|| format!("{}({})", Self::quote(&column.name), (256 / parts).min(63)))
     }
 
     fn rename(from: &TableName, to: &TableName) -> String {

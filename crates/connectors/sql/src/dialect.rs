@@ -143,9 +143,9 @@ pub trait Dialect: Send + Sync + Sized {
         None
     }
 
-    /// Whether a key can include the column as it is declared.
-    fn can_index(_column: &Column) -> bool {
-        true
+    /// For a column that no key can include whole, the part of it that an index of `parts` columns can.
+    fn index_prefix(_column: &Column, _parts: usize) -> Option<String> {
+        None
     }
 
     /// The name for the key of a new table, if the server would name it after the staging table.

@@ -32,8 +32,12 @@ pub fn create_table<D: Dialect>(create: &str, name: &TableName, layout: &Table, 
         format!("{} {declared} {}NULL", D::quote(&column.name), if column.nullable { "" } else { "NOT " })
     };
     let mut parts: Vec<_> = layout.columns.iter().map(declare).collect();
-    if with_key && !layout.key.is_empty() && layout.key_positions().iter().all(|&at| D::can_index(&layout.columns[at]))
-    {
+    let key = layout.project(&layout.key_positions()).columns;
+    let prefixes: Vec<_> = key.iter().map(|column| D::index_prefix(column, key.len())).collect();
+    if with_key && prefixes.iter().any(Option::is_some) {
+        let indexed = key.iter().zip(prefixes).map(|(column, prefix)| prefix.unwrap_or_else(|| D::quote(&column.name)));
+        parts.push(format!("KEY ({})", indexed.collect::<Vec<_>>().join(", ")));
+    } else if with_key && !key.is_empty() {
         parts.push(key_clause::<D>(layout));
     }
     format!("{create} {} ({}){}", D::table(name), parts.join(", "), D::SYNTAX.table_options)

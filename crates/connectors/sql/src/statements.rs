@@ -173,7 +173,11 @@ impl<'a> Statements<'a> {
             };
             steps.push(Step { phase: Phase::Fill, effect: Effect::Updates, sql });
         }
-        steps.push(self.insert::<D>(true));
+        // A subquery of long text cannot be indexed either. Taking the known rows out of the staging table uses its index.
+        let sifts = D::SYNTAX.updates_by_join && !self.is_keyed() && !self.has_moving_children;
+        let sql = format!("DELETE {staging} FROM {staging} JOIN {target} ON {same_key}");
+        steps.extend(sifts.then_some(Step { phase: Phase::Fill, effect: Effect::Other, sql }));
+        steps.push(self.insert::<D>(!sifts));
         steps
     }
 
