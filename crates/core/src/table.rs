@@ -177,7 +177,7 @@ impl Table {
         for name in incoming.column_names() {
             let at = self
                 .require(name)
-                .map_err(|error| error.hint("add the column to the target, or leave it out with `select`"))?;
+                .map_err(|error| error.hint("add the column to the target, leave it out with `select`, or remove the target to have it made anew"))?;
             if positions.contains(&at) {
                 let name = &self.columns[at].name;
                 return Err(Error::failed(format!("two incoming columns match `{name}` of {}", self.name)));

@@ -171,3 +171,14 @@ fn old_timestamps_and_odd_nested_values_in_parquet_are_exact() {
         r#"{"far":"9999-12-31T00:00:00","fine":"1970-01-01T00:00:00.000000001","list":["NaN",1.0],"map":{"1":"a"}}"#;
     assert_eq!(dir.ok("copy t.parquet - --format jsonl").out.trim(), expected);
 }
+
+#[test]
+fn small_files_share_a_row_group_and_keep_their_order() {
+    let dir = Dir::new();
+    for (at, ids) in [0..1, 1..3, 3..20_000, 20_000..20_001, 20_001..20_002].into_iter().enumerate() {
+        dir.write(&format!("in/{at}.csv"), people(ids, "n"));
+    }
+    dir.ok("copy in/*.csv t.parquet");
+    assert!(dir.ok("copy t.parquet -").out == people(0..20_002, "n"));
+    assert_eq!(need!(dir.python("print(pq.ParquetFile('t.parquet').num_row_groups)")), "3");
+}

@@ -19,6 +19,8 @@ use crate::disk::Pending;
 
 const GROUP_ROWS: usize = 1 << 20;
 const GROUP_BYTES: usize = 32 << 20;
+/// A part with fewer values than this shares its row group.
+const SMALL_CELLS: usize = 16 << 10;
 
 /// A finished and synced file, still under its temporary name.
 pub struct Written {
@@ -35,7 +37,53 @@ pub struct ParquetOutput {
     name: Box<dyn Fn(usize) -> PathBuf + Send + Sync>,
     file_bytes: usize,
     files: Mutex<(Vec<Written>, Option<Open>)>,
-    order: InOrder<Vec<Chunk>>,
+    order: InOrder<Piece>,
+    /// Gathers the rows of parts that are too small for a row group of their own.
+    shared: Mutex<Group>,
+}
+
+enum Piece {
+    Group(Vec<Chunk>),
+    Rows(RecordBatch),
+}
+
+/// A row group that is being encoded.
+#[derive(Default)]
+struct Group {
+    encoders: Vec<ColumnEncoder>,
+    rows: usize,
+}
+
+impl Group {
+    fn write(&mut self, rows: &RecordBatch, output: &ParquetOutput) -> Result<()> {
+        if self.rows == 0 {
+            self.encoders = output.encoders().map_err(unencodable)?;
+        }
+        self.rows += rows.num_rows();
+        self.encoders
+            .iter_mut()
+            .zip(rows.columns())
+            .try_for_each(|(encoder, array)| encoder.write(array))
+            .map_err(unencodable)
+    }
+
+    fn bytes(&self) -> usize {
+        self.encoders.iter().map(ColumnEncoder::bytes).sum()
+    }
+
+    fn is_full(&self) -> bool {
+        self.rows >= GROUP_ROWS || self.bytes() >= GROUP_BYTES
+    }
+
+    /// Ends the group and starts another. `None` if it has no rows.
+    fn close(&mut self) -> Result<Option<Vec<Chunk>>> {
+        let Self { encoders, rows } = std::mem::take(self);
+        (rows > 0).then(|| encoders.into_iter().map(ColumnEncoder::close).collect()).transpose().map_err(unencodable)
+    }
+}
+
+fn unencodable(error: ParquetError) -> Error {
+    failed("cannot encode Parquet", error)
 }
 
 fn failed(doing: &str, error: ParquetError) -> Error {
@@ -53,7 +101,15 @@ impl ParquetOutput {
         let key =
             serde_json::to_string(&table.key).ok().filter(|_| !table.key.is_empty()).map(|key| (KEY.to_owned(), key));
         let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), key.into_iter().collect()));
-        Self { table, schema, name: Box::new(name), file_bytes, files: Mutex::default(), order: InOrder::default() }
+        Self {
+            table,
+            schema,
+            name: Box::new(name),
+            file_bytes,
+            files: Mutex::default(),
+            order: InOrder::default(),
+            shared: Mutex::default(),
+        }
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -61,7 +117,12 @@ impl ParquetOutput {
     }
 
     pub fn part(&self, number: usize) -> Box<dyn Part + '_> {
-        Box::new(ParquetPart { output: self, slot: self.order.slot(number), encoders: Vec::new(), rows: 0 })
+        Box::new(ParquetPart {
+            output: self,
+            slot: self.order.slot(number),
+            group: Group::default(),
+            first: Some(Vec::new()),
+        })
     }
 
     /// A part that follows all the others, which must have finished.
@@ -80,8 +141,20 @@ impl ParquetOutput {
             .collect())
     }
 
+    fn land(&self, piece: Piece) -> Result<()> {
+        let mut shared = self.shared.lock();
+        if let Piece::Rows(rows) = &piece {
+            shared.write(rows, self)?;
+            if !shared.is_full() {
+                return Ok(());
+            }
+        }
+        let own = if let Piece::Group(columns) = piece { Some(columns) } else { None };
+        shared.close()?.into_iter().chain(own).try_for_each(|columns| self.append(columns))
+    }
+
     /// Adds a row group. With no columns, it only sees to it that a file is open.
-    fn land(&self, columns: Vec<Chunk>) -> Result<()> {
+    fn append(&self, columns: Vec<Chunk>) -> Result<()> {
         let (written, open) = &mut *self.files.lock();
         let (pending, mut writer) = match open.take() {
             Some(open) => open,
@@ -111,9 +184,8 @@ impl ParquetOutput {
 
     /// Ends the last file. With no rows there is none, unless `at_least_one`.
     pub fn finish(self, at_least_one: bool) -> Result<Vec<Written>> {
-        if at_least_one {
-            self.land(Vec::new())?;
-        }
+        let last = self.shared.lock().close()?;
+        last.or(at_least_one.then(Vec::new)).map(|columns| self.append(columns)).transpose()?;
         let (mut written, open) = self.files.into_inner();
         written.extend(open.map(|(pending, writer)| close(pending, writer)).transpose()?);
         Ok(written)
@@ -127,50 +199,50 @@ fn close(file: Pending, mut writer: SerializedFileWriter<File>) -> Result<Writte
 
 struct ParquetPart<'a> {
     output: &'a ParquetOutput,
-    slot: Slot<'a, Vec<Chunk>>,
-    encoders: Vec<ColumnEncoder>,
-    rows: usize,
+    slot: Slot<'a, Piece>,
+    group: Group,
+    /// Its batches, for as long as it is small.
+    first: Option<Vec<RecordBatch>>,
 }
 
 impl ParquetPart<'_> {
-    fn encode(&mut self, rows: &RecordBatch) -> Result<(), ParquetError> {
-        if self.rows == 0 {
-            self.encoders = self.output.encoders()?;
-        }
-        self.rows += rows.num_rows();
-        self.encoders.iter_mut().zip(rows.columns()).try_for_each(|(encoder, array)| encoder.write(array))
-    }
-
-    fn bytes(&self) -> usize {
-        self.encoders.iter().map(ColumnEncoder::bytes).sum()
+    fn push(&mut self, piece: Piece, bytes: usize) -> Result<()> {
+        self.slot.push(piece, bytes, |piece| self.output.land(piece))
     }
 
     fn end_group(&mut self) -> Result<()> {
-        let bytes = self.bytes();
-        let columns = self.encoders.drain(..).map(ColumnEncoder::close).collect::<Result<_, _>>();
-        self.rows = 0;
-        self.slot.push(columns.map_err(|error| failed("cannot encode Parquet", error))?, bytes, |columns| {
-            self.output.land(columns)
-        })
+        let bytes = self.group.bytes();
+        self.group.close()?.map_or(Ok(()), |columns| self.push(Piece::Group(columns), bytes))
     }
 }
 
 impl Part for ParquetPart<'_> {
     fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>> {
-        if rows.num_rows() > 0 {
-            self.encode(rows).map_err(|error| failed("cannot encode Parquet", error))?;
+        let is_small = self.first.is_some();
+        let mut batches = self.first.take().unwrap_or_default();
+        batches.extend((rows.num_rows() > 0).then(|| rows.clone()));
+        let cells = batches.iter().map(RecordBatch::num_rows).sum::<usize>() * rows.num_columns();
+        if is_small
+            && cells < SMALL_CELLS
+            && batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() < GROUP_BYTES / 8
+        {
+            self.first = Some(batches);
+            return Ok(Vec::new());
         }
-        if self.rows >= GROUP_ROWS || self.bytes() >= GROUP_BYTES {
+        batches.iter().try_for_each(|rows| self.group.write(rows, self.output))?;
+        if self.group.is_full() {
             self.end_group()?;
         }
         Ok(Vec::new())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        if self.rows > 0 {
-            self.end_group()?;
+        for rows in self.first.take().unwrap_or_default() {
+            let bytes = rows.get_array_memory_size();
+            self.push(Piece::Rows(rows), bytes)?;
         }
-        self.slot.finish(|columns| self.output.land(columns))
+        self.end_group()?;
+        self.slot.finish(|piece| self.output.land(piece))
     }
 }
 
