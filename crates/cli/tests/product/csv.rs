@@ -130,3 +130,15 @@ fn a_doubtful_point_stays_text_and_one_column_comes_back() {
     dir.write("t.jsonl", lines).ok("copy t.jsonl t.csv");
     assert_eq!(dir.ok("copy t.csv - --format jsonl").out, lines);
 }
+
+#[test]
+fn a_later_file_keeps_its_leading_zeros_or_stops() {
+    let dir = Dir::new();
+    dir.write("t.csv", "zip,city\n10001,a\n").ok("copy t.csv lake");
+    dir.write("t.csv", "zip\n01001\n").fails(
+        "copy t.csv lake --load replace",
+        1,
+        &["'01001' would lose its leading zeros"],
+    );
+    assert!(dir.write("t.csv", "zip\n1\n").ok("copy t.csv lake --load replace").err.contains("no values for `city`"));
+}

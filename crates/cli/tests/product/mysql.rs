@@ -243,7 +243,8 @@ fn splits_hold_each_row_once_whatever_the_key() {
         database.sql(&format!(
             "{NUMBERS} create table blind (k varchar(20) collate utf8mb4_general_ci primary key, n int);
              insert into blind select concat(elt(1 + n % 4, '3c', 'B1', 'd9', 'Z0'), n), n from numbers;
-             create table skewed (k bigint primary key, n int); insert into skewed select if(n = 0, 9e18, n), n from numbers;
+             create table skewed (k bigint primary key, n int, a int, b int);
+             insert into skewed select if(n = 0, 9e18, n), n, n, n from numbers;
              create table keyless (k bigint, n int, index (k)); insert into keyless select nullif(n % 1000, 0), n from numbers;
              analyze table blind, skewed, keyless"
         ));
@@ -255,11 +256,16 @@ fn splits_hold_each_row_once_whatever_the_key() {
                 "100000,100000"
             );
         }
-        // A split is a row group.
+        // Each split, unless it is tiny, is a row group.
         let groups = need!(
             dir.python("print(*[pq.ParquetFile(f'{t}.parquet').num_row_groups > 2 for t in ('blind', 'skewed')])")
         );
-        assert_eq!(groups == "True True", std::thread::available_parallelism().unwrap().get() > 1);
+        assert_eq!(
+            groups == "True True",
+            std::thread::available_parallelism().unwrap().get() > 1,
+            "{groups} in {}",
+            database.url()
+        );
     }
 }
 

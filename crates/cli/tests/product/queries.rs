@@ -103,3 +103,41 @@ fn numbers_too_wide_for_sql_are_not_sorted_as_text() {
     assert_eq!(dir.query("select max(cast(v as double)) from db.t"), "1e+20");
     assert_eq!(dir.query("select v from db.t limit 2"), "9\n10");
 }
+
+#[test]
+fn times_and_quotients_come_out_as_in_postgresql() {
+    let dir = Dir::new();
+    dir.write("t.csv", "n,at,tz\n2,2026-01-09 18:00:00,2026-01-09 23:00:00Z\n");
+    for (select, expected) in [
+        ("at - timestamp '2025-01-01' > interval '70 days', at - timestamp '2026-01-08 12:00:00'", "true,30:00:00"),
+        (
+            "at >= date '2026-01-10' - interval '8 hours', date '2026-01-10' - interval '1 day', at < '2026-01-09 18:01'",
+            "true,2026-01-09,true",
+        ),
+        ("round(n / 3.0, 4), 1 / 100000.0 = 0.00001, n / 3", "0.6667,true,0"),
+        (
+            "tz at time zone 'Asia/Shanghai', (tz at time zone 'Asia/Shanghai')::date as day, at at time zone 'Asia/Shanghai'",
+            "2026-01-10 07:00:00,2026-01-10,2026-01-09 10:00:00+00:00",
+        ),
+        ("distinct on (at::date) n", "2"),
+    ] {
+        assert_eq!(dir.query(&format!("select {select} from 't.csv'")), expected);
+    }
+    assert_eq!(dir.query("select round(avg(v), 8) from (values (1.0), (0.0), (1.0)) t(v)"), "0.66666667");
+    assert_eq!(
+        dir.query("select at::date as d, n * 2 from 't.csv' group by rollup (at::date, n * 2) order by 1, 2"),
+        "2026-01-09,4\n2026-01-09,\n,"
+    );
+}
+
+#[test]
+fn what_datafusion_would_get_wrong_is_refused() {
+    for (query, words) in [
+        ("select 1 except all select 2", "not supported"),
+        ("select id from (select 1 id) a full join (select 2 id) b using (id)", "join with ON"),
+        ("select to_char(:date, 'YYYY-MM')", "%Y"),
+    ] {
+        let output = crate::support::Output::from(Dir::new().command("sql").arg(query).output().unwrap());
+        assert!(output.code == Some(2) && output.err.contains(words), "{query}: {}", output.err);
+    }
+}

@@ -141,7 +141,7 @@ impl Dialect for MySql {
 
     fn index_prefix(column: &Column, parts: usize) -> Option<String> {
         let is_long = !column.declared_in(Self::SYNTAX.system).is_some_and(types::can_index);
-        is_long.then(|| format!("{}({})", Self::quote(&column.name), (256 / parts).min(63)))
+        is_long.then(|| format!("{}({})", Self::quote(&column.name), 640 / parts))
     }
 
     fn rename(from: &TableName, to: &TableName) -> String {

@@ -27,6 +27,7 @@ pub fn cast(array: &ArrayRef, from: Type, to: Type, misfits: &mut Vec<Misfit>) -
                 builder.push_bytes(view.bytes(row));
                 Some(())
             }
+            (Cells::Text(..), _) if to.is_number() && is_code(view.bytes(row)) => None,
             (Cells::Text(..), _) => text::push(&mut builder, view.bytes(row), None),
             _ => {
                 spelled.clear();
@@ -40,6 +41,11 @@ pub fn cast(array: &ArrayRef, from: Type, to: Type, misfits: &mut Vec<Misfit>) -
         }
     }
     builder.finish()
+}
+
+/// Leading zeros, as in a postcode, are part of the value.
+fn is_code(text: &[u8]) -> bool {
+    matches!(text.trim_ascii(), [b'0', b'0'..=b'9', ..])
 }
 
 fn rescale(unscaled: i128, scale: u8, builder: &mut ColumnBuilder) -> Option<()> {
@@ -69,6 +75,9 @@ fn reason(view: &ColumnView, row: usize, to: Type) -> String {
         && view.bytes(row).get(4).is_some_and(|byte| !b"-/.".contains(byte))
     {
         return format!("{} may have its day or its month first; `date_order` (dmy or mdy) decides", view.shown(row));
+    }
+    if to.is_number() && is_code(view.bytes(row)) {
+        return format!("{} would lose its leading zeros as {to}; a cast in `select` allows that", view.shown(row));
     }
     format!("{} cannot be stored exactly as {to}", view.shown(row))
 }

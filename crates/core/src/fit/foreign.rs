@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray};
 use arrow::compute::{CastOptions, cast_with_options, max, min};
-use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Date32Type, DurationMicrosecondType, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -32,6 +32,7 @@ pub fn type_for(arrow: &DataType) -> Type {
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::Binary,
         Date32 | Date64 => Type::Date,
         Time32(_) | Time64(_) => Type::Time,
+        Duration(TimeUnit::Second | TimeUnit::Millisecond | TimeUnit::Microsecond) => Type::Duration,
         Timestamp(_, None) => Type::Timestamp,
         Timestamp(_, Some(_)) => Type::Instant,
         Dictionary(_, values) => type_for(values),
@@ -54,6 +55,16 @@ pub fn adopt(array: &ArrayRef, ty: Type) -> Result<Option<ArrayRef>> {
         }
         DataType::FixedSizeBinary(16) if ty == Type::Uuid => {
             return Ok(Some(uuids(exactly(&DataType::Binary)?.as_binary())));
+        }
+        _ if own == Type::Duration => {
+            let (micros, mut builder) = (exactly(&DataType::Duration(TimeUnit::Microsecond))?, ColumnBuilder::new(own));
+            for micros in micros.as_primitive::<DurationMicrosecondType>() {
+                match micros {
+                    Some(micros) => builder.push_with(|out| times::write_duration(micros, out)),
+                    None => builder.push_null(),
+                }
+            }
+            builder.finish()?
         }
         _ if own == Type::Json => as_json(array)?,
         _ if own.is_carried_as_text() => as_text(array)?,

@@ -17,7 +17,7 @@ use chrono::NaiveDate;
 use towpath_core::{Applied, Connector, Error, Result, Table, Transaction, failpoint};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
-use towpath_project::{Flow, OnError};
+use towpath_project::{Flow, Location, OnError};
 
 pub use bad_rows::{locate, refuse_flaws};
 
@@ -57,7 +57,8 @@ struct Loading<'a> {
 
 impl Engine {
     pub(crate) fn load(&self, flow: &Flow, day: Day, options: &RunOptions, watcher: &dyn Watcher) -> Result<Loaded> {
-        let untouched = |error: Error| error.detail("nothing was written");
+        let is_printed = flow.to.connection.location == Location::Standard;
+        let untouched = |error: Error| if is_printed { error } else { error.detail("nothing was written") };
         let jobs = self.jobs(flow, day.date)?;
         let target = self.catalog.connector(&flow.to.connection)?;
         let (transaction, failure) = (target.begin()?, Failure::default());

@@ -137,6 +137,14 @@ impl Staging<'_> {
         stage.seal(checkpoint).map_err(in_target)?;
 
         notes.extend(concessions.notes());
+        let unfilled = self
+            .binding
+            .iter()
+            .flat_map(|existing| &existing.columns)
+            .filter(|column| !column.generated && proposed.position(&column.name).is_none());
+        let unfilled: Vec<_> = unfilled.map(|column| column.name.as_str()).collect();
+        notes
+            .extend((!unfilled.is_empty()).then(|| format!("the rows have no values for `{}`", unfilled.join("`, `"))));
         notes.extend(
             (rows_rejected > 0).then(|| format!("the rejected rows are in {}", rejects::table_for(&job.target))),
         );

@@ -7,17 +7,21 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, plan_err};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::functions::datetime::to_local_time;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Volatility, cast, create_udf,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Volatility, binary_expr, cast, create_udf,
+    lit,
 };
 use datafusion::sql::sqlparser::ast;
-use towpath_core::{Column, Type, fit};
-use towpath_files::parquet::annotated;
+use towpath_core::text::times;
+use towpath_core::{Type, fit};
+
+use super::refusals;
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
@@ -39,50 +43,39 @@ impl TypePlanner for Microseconds {
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|node| {
         let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-        let only_passes = matches!(node, LogicalPlan::Projection(_));
-        let node = node.map_expressions(|expr| {
-            if !(only_passes && matches!(expr.clone().unalias(), Expr::Column(_))) {
-                refuse_wide_numbers(&expr, &schema)?;
-            }
+        refusals::check(&node, &schema)?;
+        // Its lists of expressions must stay alike to the letter.
+        if matches!(node, LogicalPlan::Distinct(_)) {
+            return node.recompute_schema().map(Transformed::yes);
+        }
+        let keeping_name = |expr: Expr| {
             let name = names.save(&expr);
             Ok(expr.transform_up(|expr| rewrite_one(expr, &schema))?.update_data(|expr| name.restore(expr)))
+        };
+        let node = node.map_expressions(|expr| {
+            if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(keeping_name) } else { keeping_name(expr) }
         })?;
         node.map_data(LogicalPlan::recompute_schema)
     });
     Ok(rewritten?.data)
 }
 
-/// A number that no decimal holds is text here, which would sort and compare as text.
-fn refuse_wide_numbers(expr: &Expr, schema: &DFSchema) -> Result<()> {
-    let is_wide = |field: &Field| {
-        *field.data_type() == DataType::Utf8
-            && annotated(Column::new("", Type::Text), |key| field.metadata().get(key).cloned()).ty == Type::Numeric
-    };
-    let walked = expr.apply(|expr| match expr {
-        Expr::Cast(_) | Expr::TryCast(_) | Expr::IsNull(_) | Expr::IsNotNull(_) => Ok(TreeNodeRecursion::Jump),
-        Expr::Column(column) if schema.qualified_field_from_column(column).is_ok_and(|(_, field)| is_wide(field)) => {
-            plan_err!(
-                "`{}` holds NaN or more than 38 digits; cast it to double or to text to compute with it",
-                column.name
-            )
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    });
-    walked.map(drop)
-}
-
 fn rewrite_one(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     // A type that cannot be told yet is reported, or settled, by a later step.
     let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
     let result = type_of(&expr);
-    let summed = match &mut expr {
-        Expr::AggregateFunction(call) if call.func.name() == "sum" => call.params.args.first_mut(),
-        Expr::WindowFunction(call) if call.fun.name() == "sum" => call.params.args.first_mut(),
+    let aggregated = match &mut expr {
+        Expr::AggregateFunction(call) => Some(call.func.name().to_owned()).zip(call.params.args.first_mut()),
+        Expr::WindowFunction(call) => Some(call.fun.name().to_owned()).zip(call.params.args.first_mut()),
         _ => None,
     };
-    // Integers wrap around, in a sum and in arithmetic.
-    if let Some(summed) = summed.filter(|summed| type_of(summed) == DataType::Int64) {
-        *summed = cast(summed.clone(), DataType::Decimal128(19, 0));
+    if let Some((function, operand)) = aggregated {
+        match (function.as_str(), type_of(operand)) {
+            // Integers wrap around, in a sum and in arithmetic.
+            ("sum", DataType::Int64) => *operand = cast(operand.clone(), DataType::Decimal128(19, 0)),
+            ("avg", ty @ DataType::Decimal128(..)) => *operand = for_division(operand.clone(), &ty),
+            _ => {}
+        }
         return Ok(Transformed::yes(expr));
     }
     Ok(match expr {
@@ -93,11 +86,48 @@ fn rewrite_one(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         }) if [&result, &type_of(&left), &type_of(&right)].iter().all(|ty| ty.is_integer()) => {
             Transformed::yes(checked(op, vec![left.cast_to(&result, schema)?, right.cast_to(&result, schema)?], result))
         }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right })
+            if matches!(result, DataType::Decimal128(..))
+                && ![&left, &right].iter().any(|side| type_of(side).is_floating()) =>
+        {
+            let ty = type_of(&left);
+            Transformed::yes(for_division(*left, &ty) / *right)
+        }
+        // A date would drop the hours that are added to it.
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right })
+            if type_of(&left) == DataType::Date32
+                && matches!(type_of(&right), DataType::Interval(_))
+                && interval(&right).is_none_or(|(_, micros)| micros != 0) =>
+        {
+            Transformed::yes(binary_expr(cast(*left, Type::Timestamp.arrow()), op, *right))
+        }
+        // AT TIME ZONE gives an instant's wall clock there, or a wall clock's instant.
+        Expr::Cast(zoned) if let DataType::Timestamp(TimeUnit::Nanosecond, zone @ Some(_)) = &result => {
+            let is_instant = matches!(type_of(&zoned.expr), DataType::Timestamp(_, Some(_)));
+            let there = cast(*zoned.expr, DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
+            Transformed::yes(if is_instant {
+                to_local_time().call(vec![there])
+            } else {
+                cast(there, Type::Instant.arrow())
+            })
+        }
         // A cast is dropped from a comparison even if it rounds, so that `cast(price as int) = 1` misses 1.50.
         Expr::Cast(cast) if rounds(fit::type_for(&type_of(&cast.expr)), fit::type_for(&result)) => {
             let itself = Arc::new(|values: &[ColumnarValue]| Ok(values[0].clone()));
             let opaque = create_udf("itself", vec![result.clone()], result, Volatility::Immutable, itself);
             Transformed::yes(opaque.call(vec![Expr::Cast(cast)]))
+        }
+        // A rounded quotient would keep all its decimals, as zeros.
+        Expr::ScalarFunction(call)
+            if call.name() == "round"
+                && let DataType::Decimal128(_, scale) = result =>
+        {
+            let kept = match call.args.get(1).map(Expr::as_literal) {
+                None => 0,
+                Some(Some(ScalarValue::Int64(Some(digits)))) => (*digits).clamp(0, scale.max(0).into()) as i8,
+                Some(_) => scale,
+            };
+            Transformed::yes(cast(Expr::ScalarFunction(call), DataType::Decimal128(38, kept)))
         }
         // Its nanoseconds would make the column text.
         Expr::ScalarFunction(call) if call.name() == "now" => {
@@ -106,6 +136,21 @@ fn rewrite_one(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         expr if meets(&expr) => follow_the_lead(expr, &type_of)?,
         other => Transformed::no(other),
     })
+}
+
+/// A quotient is cut off four decimals after its dividend's last, so the dividend is given twelve.
+fn for_division(dividend: Expr, ty: &DataType) -> Expr {
+    if fit::type_for(ty).digits().is_some_and(|(_, scale)| scale < 12) {
+        cast(dividend, DataType::Decimal128(38, 12))
+    } else {
+        dividend
+    }
+}
+
+/// A constant interval's days, with thirty to a month, and its microseconds.
+fn interval(expr: &Expr) -> Option<(i64, i64)> {
+    let ScalarValue::IntervalMonthDayNano(Some(span)) = expr.as_literal()? else { return None };
+    Some((i64::from(span.months) * 30 + i64::from(span.days), span.nanoseconds / 1000))
 }
 
 /// Whether an expression brings its operands to one type.
@@ -132,7 +177,8 @@ fn meets(expr: &Expr) -> bool {
     }
 }
 
-/// A float beside a decimal would be cut to 15 decimals, and a time beside text would be put in nanoseconds.
+/// A float beside a decimal would be cut to 15 decimals, a time beside text would be put in nanoseconds,
+/// and any difference of times would be less than an interval of a day.
 fn follow_the_lead(expr: Expr, type_of: &dyn Fn(&Expr) -> DataType) -> Result<Transformed<Expr>> {
     let mut types = Vec::new();
     expr.apply_children(|operand| {
@@ -143,10 +189,20 @@ fn follow_the_lead(expr: Expr, type_of: &dyn Fn(&Expr) -> DataType) -> Result<Tr
     let time = types.iter().find(|ty| matches!(ty, DataType::Timestamp(TimeUnit::Microsecond, _)) && !is_arithmetic);
     let has_float = types.iter().any(DataType::is_floating);
     let is_case = matches!(&expr, Expr::Case(case) if case.expr.is_some());
+    let has_duration = types.iter().any(|ty| matches!(ty, DataType::Duration(_)));
     expr.map_children(|operand| {
+        if let Some((days, micros)) = interval(&operand).filter(|_| has_duration) {
+            return Ok(Transformed::yes(lit(ScalarValue::DurationMicrosecond(Some(
+                days.saturating_mul(times::DAY).saturating_add(micros),
+            )))));
+        }
+        let moment = operand.as_literal().and_then(|text| times::parse_moment(text.try_as_str()??.as_bytes(), None));
+        if let Some((moment, DataType::Timestamp(_, zone))) = moment.zip(time).filter(|_| !is_case) {
+            return Ok(Transformed::yes(lit(ScalarValue::TimestampMicrosecond(Some(moment.micros), zone.clone()))));
+        }
         let lead = match type_of(&operand) {
             DataType::Decimal128(..) if has_float => Some(DataType::Float64),
-            DataType::Utf8 if !is_case && operand.as_literal().is_some() => time.cloned(),
+
             DataType::Date32 if !is_case => time.cloned(),
             _ => None,
         };

@@ -3,6 +3,7 @@
 mod exact;
 mod filters;
 mod provider;
+mod refusals;
 mod scan;
 mod sql;
 

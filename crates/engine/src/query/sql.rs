@@ -76,7 +76,9 @@ impl Sql {
             tokens.push(token);
             rest = &rest[1..];
         }
-        let parsed = DFParserBuilder::new(tokens).build().and_then(|mut parser| parser.parse_statements());
+        let parsed = super::refusals::check_words(&tokens)
+            .and_then(|()| DFParserBuilder::new(tokens).build())
+            .and_then(|mut parser| parser.parse_statements());
         let mut statements = parsed.map_err(|error| failed(ErrorKind::Usage, error).about("the query is wrong"))?;
         statements
             .pop_front()
