@@ -1,5 +1,5 @@
 //! Encodes one column of one row group. Our columns are flat and come in whole arrays, which lets this
-//! take about half the time of the library's general encoder. The library still frames pages and files.
+//! be much faster than the library's general encoder. The library still frames pages and files.
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder};
 use arrow::compute::{filter, is_not_null};
