@@ -38,11 +38,16 @@ impl Filter {
 
     /// Whether a block of rows may hold a match. `locate` is given a column and a value, and answers with
     /// the block's least and greatest values in that column and the value itself, as numbers, if it can.
-    pub fn may_match(&self, locate: &dyn Fn(&str, &str) -> Option<[i64; 3]>) -> bool {
+    /// `may_be_null` is given a column, and says whether the block may have a NULL in it.
+    pub fn may_match(
+        &self,
+        locate: &dyn Fn(&str, &str) -> Option<[i64; 3]>,
+        may_be_null: &dyn Fn(&str) -> bool,
+    ) -> bool {
         match self {
-            Self::All(parts) => parts.iter().all(|part| part.may_match(locate)),
-            Self::Any(parts) => parts.iter().any(|part| part.may_match(locate)),
-            Self::Null { .. } => true,
+            Self::All(parts) => parts.iter().all(|part| part.may_match(locate, may_be_null)),
+            Self::Any(parts) => parts.iter().any(|part| part.may_match(locate, may_be_null)),
+            Self::Null { column, is_null } => !is_null || may_be_null(column),
             Self::Compare { column, comparison, value } => {
                 locate(column, value).is_none_or(|[least, greatest, value]| match comparison {
                     Comparison::Equal => (least..=greatest).contains(&value),

@@ -97,3 +97,15 @@ fn a_commit_by_another_program_is_not_overwritten() {
     assert!(ours.code == Some(1) && ours.err.contains("another program changed"), "{}", ours.err);
     assert_eq!(dir.ok("copy lake/t -").out, "id\n1\n2\n");
 }
+
+#[test]
+fn a_date_s_run_opens_only_its_slice_and_still_finds_undated_rows() {
+    let dir = Dir::new();
+    for day in ["01", "02"] {
+        dir.write("t.csv", "id\n1\n").ok(&format!("copy t.csv lake --load partition:dt --date 2026-01-{day}"));
+    }
+    std::fs::remove_dir_all(dir.path("lake/t/dt=2026-01-01")).unwrap();
+    assert_eq!(dir.ok("copy lake/t - --load partition:dt --date 2026-01-02").out, "id,dt\n1,2026-01-02\n");
+    dir.write("t.csv", "id,dt\n1,2026-01-01\n2,\n").ok("copy t.csv t.parquet");
+    dir.fails("copy t.parquet - --load partition:dt --date 2026-01-02", 1, &["id = 2", "no date"]);
+}

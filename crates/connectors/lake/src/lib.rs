@@ -68,11 +68,16 @@ impl Source for Lake {
         let snapshot =
             self.snapshot(&request.table.name)?.ok_or_else(|| towpath_core::Error::failed("the table is gone"))?;
         let wanted = snapshot.files.iter().filter(|file| {
-            request.filter.may_match(&|column, value| {
+            let locate = |column: &str, value: &str| {
                 let ty = request.table.column(column)?.ty;
                 let own = text::ordinal(file.partition.get(column)?.as_deref()?, ty)?;
                 Some([own, own, text::ordinal(value, ty)?])
-            })
+            };
+            // An empty partition value is NULL.
+            let may_be_null = |column: &str| {
+                file.partition.get(column).is_none_or(|value| value.as_deref().is_none_or(str::is_empty))
+            };
+            request.filter.may_match(&locate, &may_be_null)
         });
         let files = wanted.map(|file| snapshot.data_file(file)).collect::<Result<_>>()?;
         Ok(Box::new(ParquetScan::new(files, request)))

@@ -144,21 +144,27 @@ impl Opened {
 
     /// Whether a row group's statistics leave room for a row that the request wants.
     pub fn may_match(&self, group: usize, request: &ScanRequest) -> bool {
-        request.filter.may_match(&|name, value| {
-            let ty = request.table.column(name)?.ty;
-            let statistics =
-                StatisticsConverter::try_new(name, self.metadata.schema(), self.metadata.parquet_schema()).ok()?;
-            let group = [self.metadata.metadata().row_group(group)];
+        let group = [self.metadata.metadata().row_group(group)];
+        let statistics =
+            |name| StatisticsConverter::try_new(name, self.metadata.schema(), self.metadata.parquet_schema()).ok();
+        let locate = |name: &str, value: &str| {
+            let Column { name, ty, .. } = request.table.column(name)?;
             let bound = |array: ArrayRef| {
-                let array = fit::adopt(&array, ty).ok()?.filter(|array| array.is_valid(0))?;
-                ColumnView::new(&array, ty).ordinal(0)
+                let array = fit::adopt(&array, *ty).ok()?.filter(|array| array.is_valid(0))?;
+                ColumnView::new(&array, *ty).ordinal(0)
             };
+            let statistics = statistics(name)?;
             Some([
                 bound(statistics.row_group_mins(group).ok()?)?,
                 bound(statistics.row_group_maxes(group).ok()?)?,
-                text::ordinal(value, ty)?,
+                text::ordinal(value, *ty)?,
             ])
-        })
+        };
+        let nulls = |name: &str| {
+            let statistics = statistics(&request.table.column(name)?.name)?.with_missing_null_counts_as_zero(false);
+            statistics.row_group_null_counts(group).ok()?.iter().next()?
+        };
+        request.filter.may_match(&locate, &|name| nulls(name) != Some(0))
     }
 
     /// Gives `each` the live rows of every batch, and the positions that the batch spanned.
