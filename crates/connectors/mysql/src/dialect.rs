@@ -31,7 +31,7 @@ impl Dialect for MySql {
         system: "MySQL",
         quote: '`',
         name_bytes: usize::MAX,
-        begin: &["BEGIN"],
+        begin: "BEGIN",
         unlock: Some("SELECT RELEASE_ALL_LOCKS()"),
         null_safe_equal: ["", " <=> ", ""],
         create_scratch: "CREATE TABLE",
@@ -42,6 +42,7 @@ impl Dialect for MySql {
         updates_by_join: true,
         analyze: None,
         stages_privately: false,
+        times_are_text: false,
         transactional_ddl: false,
         clustered: true,
     };

@@ -19,9 +19,7 @@ impl Dialect for Postgres {
         system: "PostgreSQL",
         quote: '"',
         name_bytes: 63,
-        begin: &[
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit TO DEFAULT; SET CONSTRAINTS ALL DEFERRED",
-        ],
+        begin: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit TO DEFAULT; SET CONSTRAINTS ALL DEFERRED",
         unlock: Some("SELECT pg_advisory_unlock_all()"),
         null_safe_equal: ["ARRAY[", "] = ARRAY[", "]"],
         create_scratch: "CREATE UNLOGGED TABLE",
@@ -32,6 +30,7 @@ impl Dialect for Postgres {
         updates_by_join: false,
         analyze: Some("ANALYZE"),
         stages_privately: false,
+        times_are_text: false,
         transactional_ddl: true,
         clustered: false,
     };

@@ -37,7 +37,7 @@ pub struct Syntax {
     /// The longest name in bytes, where the server would cut a longer one.
     pub name_bytes: usize,
     /// Starts a transaction whose commit is durable.
-    pub begin: &'static [&'static str],
+    pub begin: &'static str,
     /// Gives up every lock that the session took, sooner than the server would see the session end.
     pub unlock: Option<&'static str>,
     /// What stands before, between and after two values to let NULL equal NULL, and still drive a join.
@@ -58,6 +58,8 @@ pub struct Syntax {
     pub analyze: Option<&'static str>,
     /// Staging tables are temporary, and belong to one session.
     pub stages_privately: bool,
+    /// Times are stored and compared as text, so an instant is written with its offset.
+    pub times_are_text: bool,
     /// A statement such as RENAME does not commit the transaction around it.
     pub transactional_ddl: bool,
     /// Rows are stored in key order, so the key is declared before they load and not after.

@@ -45,7 +45,7 @@ pub fn literal<D: Dialect>(column: &Column, value: &str) -> String {
             value.to_owned()
         }
         // Sessions run in UTC, and not every server reads an offset.
-        Type::Instant if !D::SYNTAX.stages_privately => D::string(value.trim_end_matches("+00:00")),
+        Type::Instant if !D::SYNTAX.times_are_text => D::string(value.trim_end_matches("+00:00")),
         _ => D::string(value),
     }
 }

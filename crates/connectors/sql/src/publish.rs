@@ -1,5 +1,7 @@
 //! Publishes staged tables, in the order that their foreign keys allow.
 
+use std::collections::HashSet;
+
 use towpath_core::{Applied, Column, Mode, Result, Table, TableName};
 
 use crate::statements::{Phase, Statements};
@@ -65,8 +67,11 @@ pub fn parents_first(mut waiting: Vec<Sealed>) -> Vec<Sealed> {
 
 /// What has to exist before the transaction starts. Each step is safe to repeat.
 pub fn prepare<D: Dialect>(session: &mut D::Session, tables: &[Sealed]) -> Result<()> {
+    let mut schemas = HashSet::new();
     for table in tables.iter().filter(|table| table.checkpoint.is_some()) {
-        checkpoints::create::<D>(session, &table.layout.name)?;
+        if schemas.insert(&table.layout.name.schema) {
+            checkpoints::create::<D>(session, &table.layout.name)?;
+        }
         if table.existing.is_none() && !D::SYNTAX.transactional_ddl {
             session.execute(&create_table::<D>("CREATE TABLE", &table.layout.name, &table.layout, true))?;
         }

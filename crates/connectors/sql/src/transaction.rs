@@ -74,9 +74,7 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
             })
         };
         publish::prepare::<D>(session, tables)?;
-        for sql in D::SYNTAX.begin {
-            session.execute(sql)?;
-        }
+        session.execute(D::SYNTAX.begin)?;
         let applied = publish::apply::<D>(session, tables)
             .map_err(|error| if is_first { error.detail("nothing was written") } else { error })?;
         if D::SYNTAX.transactional_ddl {

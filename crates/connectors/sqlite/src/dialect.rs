@@ -18,7 +18,7 @@ impl Dialect for Sqlite {
         system: "SQLite",
         quote: '"',
         name_bytes: usize::MAX,
-        begin: &["BEGIN IMMEDIATE"],
+        begin: "BEGIN IMMEDIATE",
         unlock: None,
         null_safe_equal: ["", " IS ", ""],
         create_scratch: "CREATE TEMP TABLE",
@@ -29,6 +29,7 @@ impl Dialect for Sqlite {
         updates_by_join: false,
         analyze: None,
         stages_privately: true,
+        times_are_text: true,
         transactional_ddl: true,
         clustered: true,
     };

@@ -63,6 +63,7 @@ impl HeldKeys {
             let columns: Vec<_> =
                 stage.layout().column_names().map(|name| table.require(name)).collect::<Result<_>>()?;
             let table = table.project(&columns);
+            let fitter = Fitter::new(&table, stage.layout());
             let reading = Reading {
                 columns,
                 workers: 1,
@@ -72,7 +73,7 @@ impl HeldKeys {
             };
             let read = stored.read_batches(&reading, |changes| {
                 refuse_flaws(&changes, &table)?;
-                let (rows, flaws) = Fitter::new(&table, stage.layout()).fit(&changes.rows)?;
+                let (rows, flaws) = fitter.fit(&changes.rows)?;
                 let is_held: Vec<_> = self.encode(&rows)?.iter().map(|key| keys.contains(key.data())).collect();
                 if let Some(flaw) = flaws.iter().find(|flaw| is_held[flaw.row]) {
                     return Err(Error::failed(format!(

@@ -90,8 +90,12 @@ impl Query {
     }
 
     fn table(&self) -> Result<Table> {
+        Ok(Self::table_of(&self.plan()?))
+    }
+
+    fn table_of(plan: &DataFrame) -> Table {
         let mut table = Table::new(TableName::bare("select"), Vec::new());
-        for field in self.plan()?.schema().fields() {
+        for field in plan.schema().fields() {
             // Two tables of a join may each bring an `id`.
             let numbered = (2..).map(|number| format!("{}_{number}", field.name()));
             let name = [field.name().clone()]
@@ -101,7 +105,7 @@ impl Query {
             let column = Column::new(name.unwrap_or_default(), fit::type_for(field.data_type()));
             table.columns.push(annotated(column, |key| field.metadata().get(key).cloned()));
         }
-        Ok(table)
+        table
     }
 }
 

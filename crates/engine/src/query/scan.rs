@@ -23,14 +23,14 @@ pub struct QueryScan<'a> {
 
 impl<'a> QueryScan<'a> {
     pub fn start(query: &'a Query, request: ScanRequest) -> Result<Self> {
-        let whole = query.table()?;
+        let plan = query.plan()?;
+        let whole = Query::table_of(&plan);
         let positions = request.table.column_names().map(|name| whole.require(name)).collect::<Result<_>>()?;
         for (_, table) in &query.tables {
             table.is_stale.store(false, Ordering::SeqCst);
             table.flaws.lock().clear();
         }
-        let stream =
-            RUNTIME.block_on(query.plan()?.execute_stream()).map_err(|error| failed(ErrorKind::Failed, error))?;
+        let stream = RUNTIME.block_on(plan.execute_stream()).map_err(|error| failed(ErrorKind::Failed, error))?;
         Ok(Self { query, request, positions, stream: Mutex::new(Some(stream)) })
     }
 }
