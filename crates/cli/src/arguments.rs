@@ -45,9 +45,12 @@ pub enum Command {
     Init {
         #[arg(default_value = ".")]
         dir: PathBuf,
-        /// Write a flow for each table of this database
+        /// Look at each table of this database, and write the flows that suit them
         #[arg(long, value_name = "URL")]
         from: Option<String>,
+        /// How those flows keep the tables
+        #[arg(long, value_enum, default_value = "mirror", requires = "from")]
+        layout: Layout,
     },
     /// Check the project against its sources and targets, writing nothing
     Check(Flows),
@@ -66,7 +69,25 @@ pub enum Command {
         date: Option<NaiveDate>,
     },
     /// Compare each flow's source with its target, and print the keys that differ
-    Verify(Flows),
+    Verify {
+        #[command(flatten)]
+        flows: Flows,
+        /// Write the rows that differ, and compare again
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Remove the slots, publications, triggers and tables that flows have put in their sources
+    Uninstall {
+        /// Only those of these flows
+        #[arg(value_name = "FLOW")]
+        flows: Vec<String>,
+        /// Those that have this id in their names, of a flow that is no longer in the project
+        #[arg(long, conflicts_with = "flows", value_parser = id)]
+        id: Option<String>,
+        /// Those of every flow of every project, in this project's databases
+        #[arg(long, conflicts_with_all = ["flows", "id"])]
+        all: bool,
+    },
     /// List past runs, or show one
     Runs {
         /// The number of a run
@@ -82,6 +103,14 @@ pub enum Shown {
     Csv,
     Json,
     Jsonl,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Layout {
+    /// Each table as it is now
+    Mirror,
+    /// A snapshot of each small table for each day, and each day's changes of the large ones
+    Classic,
 }
 
 #[derive(Args, Default)]
@@ -104,9 +133,18 @@ pub struct Run {
     /// The last of them [default: yesterday]
     #[arg(long, value_name = "DATE", value_parser = date, requires = "from")]
     pub to: Option<NaiveDate>,
-    /// Write today's state as a slice older than the table's newest, or start an interrupted append afresh
+    /// Write today's state as a slice older than the table's newest, or start an interrupted append afresh, or go on with a target that was moved
     #[arg(long)]
     pub force: bool,
+    /// After catching up, stay and load changes as they come
+    #[arg(long, conflicts_with_all = ["from", "date"])]
+    pub follow: bool,
+    /// Take a new snapshot, and apply the difference
+    #[arg(long, conflicts_with = "from")]
+    pub full_refresh: bool,
+    /// With that, empty changelogs and tables with soft deletes first
+    #[arg(long, requires = "full_refresh")]
+    pub drop_history: bool,
 }
 
 #[derive(Args)]
@@ -197,6 +235,13 @@ fn load(text: &str) -> Result<Load, String> {
         Some(("partition", column)) if !column.is_empty() => Ok(Load::Partition(column.to_owned())),
         _ => word(text).map_err(|_| "the choices are replace, append, upsert and '{partition: COLUMN}'".to_owned()),
     }
+}
+
+fn id(text: &str) -> Result<String, String> {
+    let is_id = text.len() == 16 && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    is_id
+        .then(|| text.to_owned())
+        .ok_or_else(|| "write the 16 hexadecimal digits that a slot's or a change table's name has".to_owned())
 }
 
 fn date(text: &str) -> Result<NaiveDate, String> {

@@ -1,9 +1,14 @@
 //! Progress bars on a terminal, and each flow's result as it ends.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use towpath_core::{Context, Result};
 use towpath_engine::{Meter, Watcher};
 use towpath_ledger::{FlowReport, Ledger, Status};
 
@@ -16,6 +21,7 @@ pub struct Progress {
     pub with_dates: bool,
     /// Only failures are told.
     pub is_quiet: bool,
+    is_stopping: Arc<AtomicBool>,
 }
 
 impl Progress {
@@ -25,6 +31,25 @@ impl Progress {
             record: record.map(|(ledger, run)| (Mutex::new(ledger), run)),
             with_dates: false,
             is_quiet: false,
+            is_stopping: Arc::default(),
+        }
+    }
+
+    /// SIGTERM and Ctrl-C let the commit in hand finish. A second one ends the process at once, which is safe too.
+    pub fn stop_on_signals(&self) -> Result<()> {
+        for signal in [SIGTERM, SIGINT] {
+            let registered = flag::register_conditional_shutdown(signal, 1, self.is_stopping.clone());
+            registered
+                .and_then(|_| flag::register(signal, self.is_stopping.clone()))
+                .context(|| "cannot listen for signals")?;
+        }
+        Ok(())
+    }
+
+    /// The data is committed, so a failure to say so must not look like a failed load.
+    pub fn end(&self) {
+        if let Some(Err(error)) = self.record.as_ref().map(|(ledger, run)| ledger.lock().end(*run)) {
+            output::log(format_args!("warning: {error}"));
         }
     }
 }
@@ -49,6 +74,14 @@ impl Watcher for Progress {
         let bar = self.bars.add(bar.with_prefix(label.to_owned()).with_finish(ProgressFinish::AndClear));
         bar.enable_steady_tick(Duration::from_millis(200));
         Box::new(Bar(bar))
+    }
+
+    fn tell(&self, flow: &str, news: &str) {
+        self.bars.suspend(|| output::log(format_args!("{flow}: {news}")));
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
     }
 
     fn flow_ended(&self, report: &FlowReport) {

@@ -180,6 +180,6 @@ impl BatchBuilder {
         let options = RecordBatchOptions::new().with_row_count(Some(take(&mut self.rows)));
         let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays.collect::<Result<_>>()?, &options)?;
         self.bytes = 0;
-        emit(Changes { rows, flaws: take(&mut self.flaws), lines: renew(&mut self.lines), file: None })
+        emit(Changes { flaws: take(&mut self.flaws), lines: renew(&mut self.lines), ..Changes::inserts(rows) })
     }
 }

@@ -1,5 +1,7 @@
 use std::fmt::{self, Display};
 
+const BUSY: &str = "another run is writing";
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -8,6 +10,8 @@ pub enum ErrorKind {
     Usage,
     /// The work was tried and failed.
     Failed,
+    /// A connection was lost, or something was busy or changed under the work. Trying again may help.
+    Passing,
     /// The target refused a value. Other rows may still load.
     Refused,
     /// The work was given up because something else failed, which has the real message.
@@ -36,12 +40,20 @@ impl Error {
         Self::new(ErrorKind::Failed, message)
     }
 
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Passing, message)
+    }
+
     pub fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "stopped after another failure")
     }
 
     pub fn busy(table: impl Display) -> Self {
-        Self::failed(format!("another run is writing {table}")).hint("wait for that run to end, then run again")
+        Self::passing(format!("{BUSY} {table}")).hint("wait for that run to end, then run again")
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.kind == ErrorKind::Passing && self.message.contains(BUSY)
     }
 
     pub fn detail(mut self, detail: impl Into<String>) -> Self {

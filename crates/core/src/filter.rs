@@ -19,6 +19,11 @@ pub enum Filter {
         comparison: Comparison,
         value: String,
     },
+    /// The column has one of these values. Those of an ordered type are in order.
+    Among {
+        column: String,
+        values: Vec<String>,
+    },
     Null {
         column: String,
         is_null: bool,
@@ -47,6 +52,14 @@ impl Filter {
         match self {
             Self::All(parts) => parts.iter().all(|part| part.may_match(locate, may_be_null)),
             Self::Any(parts) => parts.iter().any(|part| part.may_match(locate, may_be_null)),
+            Self::Among { column, values } => {
+                // Only the first value that is not below the block can be in it.
+                let next = values
+                    .partition_point(|value| locate(column, value).is_some_and(|[least, _, value]| value < least));
+                values
+                    .get(next)
+                    .is_some_and(|value| locate(column, value).is_none_or(|[_, greatest, value]| value <= greatest))
+            }
             Self::Null { column, is_null } => !is_null || may_be_null(column),
             Self::Compare { column, comparison, value } => {
                 locate(column, value).is_none_or(|[least, greatest, value]| match comparison {

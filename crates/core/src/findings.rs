@@ -65,6 +65,10 @@ impl Findings {
         *self.counts.lock().entry(what.into()).or_default() += times;
     }
 
+    pub fn counts(&self) -> BTreeMap<String, u64> {
+        self.counts.lock().clone()
+    }
+
     pub fn note(&self, note: String) {
         self.count(note, 0);
     }

@@ -1,6 +1,8 @@
 //! What every other crate speaks: tables, changes, errors, and the source and target traits.
 
 mod builder;
+mod capturable;
+mod change_builder;
 mod changes;
 mod error;
 pub mod failpoint;
@@ -9,9 +11,11 @@ mod findings;
 pub mod fit;
 mod in_order;
 mod lock;
+mod log;
 pub mod names;
 pub mod prints;
 mod source;
+mod spool;
 mod table;
 mod target;
 pub mod text;
@@ -19,15 +23,19 @@ mod types;
 mod view;
 
 pub use builder::{BATCH_ROWS, BatchBuilder, ColumnBuilder};
-pub use changes::{Changes, Flaw};
+pub use capturable::{Capturable, Clock, Flag, LogKind, Owner};
+pub use change_builder::ChangeBuilder;
+pub use changes::{Changes, Commit, Flaw, Mark, Notation, Op, Position};
 pub use error::{Context, Error, ErrorKind, Result, hide_passwords};
 pub use filter::{Comparison, Filter};
 pub use findings::Findings;
 pub use in_order::{InOrder, Slot};
 pub use lock::FileLock;
-pub use source::{Emit, Scan, ScanRequest, Source, Split, SplitQueue};
+pub use log::{Cursor, Erasure, Event, Followed, Joining, Log, Sink};
+pub use source::{Emit, KeyRanges, Scan, ScanRequest, Source, Split, SplitQueue};
+pub use spool::{Room, Spool};
 pub use table::{Column, Limits, Native, Table, TableName};
-pub use target::{Applied, Connector, Mode, Part, Stage, Target, Transaction, Write};
+pub use target::{Alteration, Applied, Connector, Memo, Mode, Part, Stage, Target, Transaction, Write};
 pub use types::Type;
 pub use view::{Cells, ColumnView};
 

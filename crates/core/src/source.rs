@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
-use crate::{Changes, Filter, Findings, Result, Table, TableName};
+use crate::{Capturable, Changes, Column, Filter, Findings, Result, Table, TableName};
 
 /// Something that tables can be read from. Calls block, and may come from many threads at once.
 pub trait Source: Send + Sync {
@@ -17,6 +17,19 @@ pub trait Source: Send + Sync {
 
     /// Opens one read. All its splits see the table as it was at one moment.
     fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>>;
+
+    /// `None` unless it is a database.
+    fn capturable(&self) -> Option<&dyn Capturable> {
+        None
+    }
+}
+
+/// Neighbouring ranges of a key's first column, which the server compares.
+#[derive(Debug, Clone)]
+pub struct KeyRanges {
+    pub column: Column,
+    /// Each range runs from one of these up to the next. `None` is an open end.
+    pub bounds: Vec<Option<String>>,
 }
 
 #[derive(Clone)]
@@ -32,13 +45,27 @@ pub struct ScanRequest {
     pub bound_for: Option<&'static str>,
     /// The table is a target of ours being read back, so a row with no values is a row.
     pub reading_back: bool,
+    /// Of a [`Capturable`] source, only these rows. Each range may be seen at a moment of its own.
+    pub ranges: Option<KeyRanges>,
+    /// Rows that are not yet committed are read too, if the source can do that.
+    pub uncommitted: bool,
     pub findings: Arc<Findings>,
 }
 
 impl ScanRequest {
     pub fn whole(table: Table) -> Self {
-        let (unread, filter, findings) = Default::default();
-        Self { table, unread, filter, workers: 1, bound_for: None, reading_back: false, findings }
+        let (unread, filter, ranges, findings) = Default::default();
+        Self {
+            table,
+            unread,
+            filter,
+            workers: 1,
+            bound_for: None,
+            reading_back: false,
+            ranges,
+            uncommitted: false,
+            findings,
+        }
     }
 
     /// A request for some of a table's columns.
@@ -59,6 +86,8 @@ pub enum Split {
     Text { file: usize, first_line: u64, bytes: Vec<u8> },
     /// Rows that are already computed.
     Rows(Vec<RecordBatch>),
+    /// Some batches of a spool.
+    Batches(Range<usize>),
 }
 
 /// Takes each batch of a split, in order. It blocks while the target is behind.

@@ -3,9 +3,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result, Type, names};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
     /// `None` is the connection's default schema.
     pub schema: Option<String>,
@@ -87,6 +89,35 @@ impl Column {
         self.native.as_ref().filter(|native| native.system == system).map(|native| native.declared.as_str())
     }
 
+    /// Whether this column has room for every value of `other`, and would keep it as it is.
+    pub fn holds_all_of(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.limits, &other.limits);
+        let covers =
+            |own: Option<u32>, theirs: Option<u32>| own.is_none_or(|own| theirs.is_some_and(|theirs| own >= theirs));
+        let digits = |column: &Self| {
+            column
+                .limits
+                .digits
+                .map(|(all, scale)| (all as i32 - scale, scale))
+                .or_else(|| column.ty.digits().map(|(whole, scale)| (whole as i32, scale as i32)))
+        };
+        let has_labels = |own: &Arc<[String]>| {
+            theirs.labels.as_ref().is_some_and(|theirs| theirs.iter().all(|label| own.contains(label)))
+        };
+        let is_wide_enough = match (self.ty, other.ty) {
+            (Type::Float64, Type::Int64 | Type::Decimal(16.., _)) => false,
+            (Type::Binary, theirs) => theirs == Type::Binary,
+            (own, theirs) => own.widen(theirs) == own,
+        };
+        is_wide_enough
+            && covers(own.max_chars, theirs.max_chars.or(other.ty.digits().map(|(whole, scale)| whole + scale + 2)))
+            && covers(own.fraction_digits, theirs.fraction_digits.or(Some(if other.ty == Type::Date { 0 } else { 6 })))
+            && (own.digits.is_none()
+                || digits(self).zip(digits(other)).is_some_and(|(own, theirs)| own.0 >= theirs.0 && own.1 >= theirs.1))
+            && own.labels.as_ref().is_none_or(has_labels)
+            && own.exact_bytes.is_none_or(|bytes| theirs.exact_bytes == Some(bytes))
+    }
+
     /// The same column with another type, and nothing left of the old one.
     pub fn retyped(&self, ty: Type) -> Self {
         Self { nullable: self.nullable, ..Self::new(&self.name, ty) }
@@ -99,6 +130,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The names of the columns that identify a row. Empty if there are none.
     pub key: Vec<String>,
+    /// Two rows may share a key in the middle of a transaction.
+    pub defers_key: bool,
     /// The types were inferred from text, so a scan may ask for any column as text or binary.
     pub inferred: bool,
     pub estimated_rows: Option<u64>,
@@ -159,6 +192,17 @@ impl Table {
                 None => self.columns.push(Column { nullable: true, ..column.clone() }),
             }
         }
+    }
+
+    /// Gives columns new names, all at once. A column whose name another takes is gone.
+    pub fn rename(&mut self, renames: &[(String, String)]) {
+        let renamed = |name: &mut String| match renames.iter().find(|(old, _)| old == name) {
+            Some((_, new)) => name.clone_from(new),
+            // It keeps its place, so that batches still line up.
+            None if renames.iter().any(|(_, new)| new == name) => name.insert_str(0, crate::OWN_PREFIX),
+            None => {}
+        };
+        self.columns.iter_mut().map(|column| &mut column.name).chain(&mut self.key).for_each(renamed);
     }
 
     /// The same table with only these columns.

@@ -1,7 +1,9 @@
+use std::fmt::{self, Display};
+
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Flaw, Result, Source, Table, TableName};
+use crate::{Column, Error, Flaw, Result, Source, Table, TableName, Type};
 
 /// One outside system, as both a source and a target.
 pub trait Connector: Source + Target {}
@@ -18,6 +20,12 @@ pub trait Target: Send + Sync {
         true
     }
 
+    /// Tells this place from its copies, by whatever address it is reached.
+    fn identity(&self) -> Result<String>;
+
+    /// A text that belongs to no table, as last committed. `name` starts with [`OWN_PREFIX`](crate::OWN_PREFIX).
+    fn memo(&self, name: &TableName) -> Result<Option<String>>;
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>>;
 }
 
@@ -33,12 +41,26 @@ pub trait Transaction: Send + Sync {
     /// The checkpoint that `flow` last committed with a claimed table.
     fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>>;
 
+    /// Changes a claimed table's columns at once, keeping its rows and checkpoints, and describes it anew.
+    fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<Table>;
+
+    /// Has the commit store a [memo](Target::memo), with its tables or after the last. It fails if the stored
+    /// one is not `replaced`: a server may finish a killed run's commit after the next run has started.
+    fn keep_memo(&self, memo: Memo);
+
     /// Starts writing a claimed table. A stage that is dropped unsealed may be started again.
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>>;
 
     /// Publishes the sealed stages, durably, each together with its checkpoint. A database publishes them
     /// all at once; a lake or a folder does so table by table, in the order of sealing.
     fn commit(self: Box<Self>) -> Result<Vec<(TableName, Applied)>>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Memo {
+    pub name: TableName,
+    pub text: String,
+    pub replaced: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -50,6 +72,66 @@ pub struct Write {
     pub mode: Mode,
     /// Go on past rows that the target refuses, and report them all.
     pub reject: bool,
+    /// No incoming key is stored yet, so an append need not look.
+    pub is_unique: bool,
+    /// For an append, a date column by which a new table of a lake is partitioned.
+    pub partition_by: Option<String>,
+    /// The checkpoint must commit with the rows. Otherwise losing it to a kill does no harm.
+    pub needs_checkpoint: bool,
+}
+
+impl Write {
+    pub fn new(table: Table, existing: Option<Table>, mode: Mode) -> Self {
+        Self { table, existing, mode, reject: false, is_unique: false, partition_by: None, needs_checkpoint: true }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Alteration {
+    /// A column that is NULL in the stored rows.
+    Add(Column),
+    Rename {
+        from: String,
+        to: String,
+    },
+    /// The column of this name gets the type that a new table would have for it.
+    Widen(Column),
+    AllowNull(String),
+}
+
+impl Alteration {
+    /// Alters a table's description, for a target that has our types.
+    pub fn apply(&self, table: &mut Table) -> Result<()> {
+        match self {
+            Self::Add(column) => table.columns.push(column.clone()),
+            Self::Rename { from, to } => table.rename(&[(from.clone(), to.clone())]),
+            Self::Widen(column) => {
+                let at = table.require(&column.name)?;
+                table.columns[at] = Column { nullable: table.columns[at].nullable, ..column.clone() };
+            }
+            Self::AllowNull(name) => {
+                let at = table.require(name)?;
+                table.columns[at].nullable = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Display for Alteration {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Add(column) => write!(out, "add the column `{}`", column.name),
+            Self::Rename { from, to } => write!(out, "rename `{from}` to `{to}`"),
+            Self::Widen(Column { name, native: Some(native), ty, .. })
+                if *ty != Type::Text || native.declared.contains('(') =>
+            {
+                write!(out, "widen `{name}` to {}", native.declared)
+            }
+            Self::Widen(column) => write!(out, "widen `{}` to {}", column.name, column.ty),
+            Self::AllowNull(name) => write!(out, "allow NULL in `{name}`"),
+        }
+    }
 }
 
 /// The primitives from which every load is made.
@@ -79,6 +161,10 @@ pub trait Stage: Send + Sync {
     /// A writer for one split. Parts are numbered from 0 with no gaps, and run on many threads at once.
     /// A target that has a row order keeps theirs.
     fn part(&self, number: usize) -> Result<Box<dyn Part + '_>>;
+
+    /// In a merge into a table that exists, deletes the rows with these keys. They have the layout's key
+    /// columns, and none is among the incoming rows.
+    fn remove(&self, keys: &RecordBatch) -> Result<()>;
 
     /// Does all the remaining work that readers cannot see, once every part has finished.
     /// `checkpoint` is a flow's name and its new checkpoint.

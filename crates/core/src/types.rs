@@ -146,11 +146,16 @@ impl Display for Type {
     }
 }
 
-/// Reads the name of a type that takes no arguments.
+/// Reads a type as it is displayed.
 impl FromStr for Type {
     type Err = ();
 
     fn from_str(name: &str) -> Result<Self, ()> {
+        if let Some((precision, scale)) =
+            name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')?.split_once(','))
+        {
+            return Ok(Self::decimal(precision.parse().map_err(drop)?, scale.parse().map_err(drop)?));
+        }
         NAMES.iter().find(|(_, known)| *known == name).map(|(ty, _)| *ty).ok_or(())
     }
 }

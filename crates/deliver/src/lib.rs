@@ -1,5 +1,8 @@
 //! Load strategies: what a flow's `load` means, in terms of the primitives that every target has.
 
+mod current;
+mod fold;
+mod history;
 mod slice;
 
 use std::fmt::{self, Display};
@@ -9,6 +12,8 @@ use chrono::NaiveDate;
 use serde::Deserialize;
 use towpath_core::{Changes, Error, Filter, Mode, Result, Table};
 
+pub use fold::{Folded, fold, fold_twins};
+pub use history::{History, SEQ, Stamps};
 pub use slice::Slice;
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -19,6 +24,9 @@ pub enum Load {
     Upsert,
     /// Replaces the business date's slice. The column is added if the rows lack it.
     Partition(String),
+    /// Keeps each change as a row. It may name a column for the day of the change.
+    #[serde(skip)]
+    Changelog(Option<String>),
 }
 
 impl Display for Load {
@@ -27,6 +35,8 @@ impl Display for Load {
             Self::Replace => out.write_str("replace"),
             Self::Append => out.write_str("append"),
             Self::Upsert => out.write_str("upsert"),
+            Self::Changelog(None) => out.write_str("changelog"),
+            Self::Changelog(Some(column)) => write!(out, "{{changelog: {{partition: {column}}}}}"),
             Self::Partition(column) => write!(out, "{{partition: {column}}}"),
         }
     }
@@ -41,6 +51,16 @@ pub enum Missing {
     Delete,
 }
 
+/// What `upsert` does with a row that is deleted in the source.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deletes {
+    #[default]
+    Hard,
+    /// The row stays, with the time of the delete.
+    Soft,
+}
+
 /// A flow's settings for loading.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Strategy {
@@ -48,6 +68,7 @@ pub struct Strategy {
     /// Empty for the source's own.
     pub key: Vec<String>,
     pub missing: Missing,
+    pub deletes: Deletes,
 }
 
 /// How one table's rows reach its target.
@@ -56,11 +77,31 @@ pub struct Delivery {
     pub table: Table,
     pub mode: Mode,
     pub slice: Option<Slice>,
+    pub history: Option<History>,
     /// The key is the source's own, and not one that the rows merely ought to have.
     pub key_is_sources: bool,
 }
 
 impl Strategy {
+    pub fn of(load: Load) -> Self {
+        Self { load, key: Vec::new(), missing: Missing::default(), deletes: Deletes::default() }
+    }
+
+    /// Whether the target keeps rows that the source no longer has, and marks them so.
+    pub fn keeps_history(&self) -> bool {
+        matches!(self.load, Load::Changelog(_)) || self.deletes == Deletes::Soft
+    }
+
+    /// The delivery of captured rows, whose key is known to be sound.
+    pub fn deliver_captured(&self, source: &Table, mode: Mode, stamps: Stamps) -> Result<Delivery> {
+        let mut table = source.clone();
+        let history = self.keeps_history().then(|| History::new(&mut table, &self.load, stamps)).transpose()?;
+        if self.load != Load::Upsert {
+            table.key.clear();
+        }
+        Ok(Delivery { table, mode, slice: None, history, key_is_sources: true })
+    }
+
     pub fn deliver(&self, source: &Table, existing: Option<&Table>, date: NaiveDate) -> Result<Delivery> {
         let mut table = source.clone();
         let slice =
@@ -96,7 +137,7 @@ impl Strategy {
         let is_sound = |name: &String| key.contains(name) && source.column(name).is_some_and(|column| !column.nullable);
         let key_is_sources = !source.key.is_empty() && source.key.iter().all(is_sound);
         table.key = key;
-        Ok(Delivery { table, mode, slice, key_is_sources })
+        Ok(Delivery { table, mode, slice, history: None, key_is_sources })
     }
 }
 
@@ -108,7 +149,11 @@ impl Delivery {
 
     /// Gives a batch the columns of [`table`](Self::table). The mask, if any, is true for the rows that belong to this load.
     pub fn shape(&self, changes: &mut Changes) -> Result<Option<BooleanArray>> {
-        self.slice.as_ref().map_or(Ok(None), |slice| slice.shape(changes, &self.table))
+        match (&self.slice, &self.history) {
+            (Some(slice), _) => slice.shape(changes, &self.table),
+            (_, Some(history)) => history.shape(changes, &self.table),
+            _ => Ok(None),
+        }
     }
 
     /// Whether a load of no rows would take stored rows away.

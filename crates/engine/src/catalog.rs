@@ -42,7 +42,7 @@ impl Catalog {
     }
 
     /// A SQLite file that does not exist yet has no tables, and asking must not make it.
-    fn is_unmade(connection: &Connection) -> bool {
+    pub fn is_unmade(connection: &Connection) -> bool {
         matches!(&connection.location, Location::Sqlite(path) if !path.exists())
     }
 

@@ -4,26 +4,54 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use towpath_core::{Changes, Column, Emit, Error, Filter, Result, ScanRequest, Source, Table, Type, fit, text};
+use towpath_core::{
+    Changes, Column, Emit, Error, Filter, KeyRanges, Result, ScanRequest, Source, Spool, Table, Type, fit, text,
+};
 
 use crate::resources::Failure;
 
 /// Tells the shards of one target apart.
-const SOURCE: &str = "_source";
+pub const SOURCE: &str = "_source";
 
 /// One table of one source.
 pub struct Feed {
-    label: String,
+    pub label: String,
     /// The source is a database, which keeps its keys unique.
     enforces_key: bool,
     source: Arc<dyn Source>,
     /// As described, and as scans have revised it since.
     table: Mutex<Table>,
+    /// The only rows to read, in a snapshot that is taken piece by piece.
+    pub ranges: Option<KeyRanges>,
 }
 
 impl Feed {
     pub fn new(label: String, enforces_key: bool, source: Arc<dyn Source>, table: Table) -> Self {
-        Self { label, enforces_key, source, table: Mutex::new(table) }
+        Self { label, enforces_key, source, table: Mutex::new(table), ranges: None }
+    }
+
+    /// Rows whose keys are known to be unique.
+    pub fn spooled(label: &str, spool: Spool) -> Self {
+        let table =
+            Table { estimated_rows: Some(spool.rows()), inferred: false, notes: Vec::new(), ..spool.table().clone() };
+        Self::new(label.to_owned(), true, Arc::new(spool), table)
+    }
+
+    pub fn table(&self) -> Table {
+        self.table.lock().clone()
+    }
+
+    /// The same table without a column.
+    pub fn without(mut self, name: &str) -> Self {
+        let table = self.table.get_mut();
+        *table =
+            table.project(&(0..table.columns.len()).filter(|&at| table.position(name) != Some(at)).collect::<Vec<_>>());
+        self
+    }
+
+    /// The same table, read through what `wrap` makes of its source.
+    pub fn through(self, wrap: impl FnOnce(Arc<dyn Source>, Table) -> Arc<dyn Source>) -> Self {
+        Self { source: wrap(self.source.clone(), self.table()), ..self }
     }
 
     pub fn name(&self) -> String {
@@ -46,6 +74,7 @@ pub struct Reading {
     pub workers: usize,
     pub bound_for: Option<&'static str>,
     pub reading_back: bool,
+    pub uncommitted: bool,
 }
 
 pub enum Read {
@@ -138,11 +167,18 @@ impl Input {
             }
             let mut positions: Vec<_> = wanted.column_names().filter_map(|name| table.position(name)).collect();
             positions.extend(positions.is_empty().then_some(0));
-            let Reading { workers, bound_for, reading_back, .. } = *reading;
+            let Reading { workers, bound_for, reading_back, uncommitted, .. } = *reading;
             // A shard's own types may differ from those that the filter is spelled in.
             let filter = if self.is_sharded { Filter::default() } else { reading.filter.clone() };
-            let request =
-                ScanRequest { filter, workers, bound_for, reading_back, ..ScanRequest::columns(&table, &positions) };
+            let request = ScanRequest {
+                filter,
+                workers,
+                bound_for,
+                reading_back,
+                uncommitted,
+                ranges: feed.ranges.clone(),
+                ..ScanRequest::columns(&table, &positions)
+            };
             let (findings, own, failure) = (request.findings.clone(), request.table.clone(), Failure::default());
             let unreadable = |error: Error| {
                 if error.kind == towpath_core::ErrorKind::Cancelled { error } else { error.about(&feed.label) }
@@ -195,22 +231,11 @@ impl Input {
 }
 
 /// Gives a shard's batch the columns that all shards have together.
-fn unify(mut changes: Changes, own: &Table, wanted: &Table, label: &str) -> Result<Changes> {
-    changes
-        .flaws
-        .iter_mut()
-        .for_each(|flaw| flaw.column = flaw.column.and_then(|at| wanted.position(&own.columns[at].name)));
-    let rows = changes.rows.num_rows();
-    let mut arrays = Vec::new();
-    for (at, column) in wanted.columns.iter().enumerate() {
-        let mut misfits = Vec::new();
-        arrays.push(match own.position(&column.name).filter(|_| column.name != SOURCE) {
-            Some(position) => {
-                fit::convert(changes.rows.column(position), own.columns[position].ty, column.ty, &mut misfits)?
-            }
-            None => text::repeated((column.name == SOURCE).then_some(label), column.ty, rows)?,
-        });
-        changes.flaws.extend(fit::flaws(at, misfits));
+fn unify(changes: Changes, own: &Table, wanted: &Table, label: &str) -> Result<Changes> {
+    let changes = fit::conform(changes, own, wanted)?;
+    let mut arrays = changes.rows.columns().to_vec();
+    if let Some(at) = wanted.position(SOURCE) {
+        arrays[at] = text::repeated(Some(label), wanted.columns[at].ty, changes.rows.num_rows())?;
     }
     Ok(Changes {
         rows: RecordBatch::try_new(wanted.schema(), arrays)?,

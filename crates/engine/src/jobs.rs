@@ -4,22 +4,49 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use chrono::NaiveDate;
-use towpath_core::{Error, Result, Table, TableName};
-use towpath_deliver::{Delivery, Strategy};
+use towpath_capture::{Capture, Cursor, TableState};
+use towpath_core::{Error, Mode, Result, Spool, Table, TableName};
+use towpath_deliver::{Delivery, Load, Stamps, Strategy};
 use towpath_project::{Connection, Flow, Location, Reference};
 
 use crate::Engine;
 use crate::input::{Feed, Input};
 use crate::query::Sql;
 use crate::resources::Failure;
+use crate::windowed::Windowed;
 
 pub struct Job {
     pub input: Input,
     pub target: TableName,
     pub target_label: String,
-    strategy: Strategy,
-    /// The query uses the business date.
-    is_dated: bool,
+    pub strategy: Strategy,
+    /// The read depends on the business date.
+    pub is_dated: bool,
+    pub captured: Option<Captured>,
+}
+
+/// What makes a job one commit of a flow's changes.
+pub struct Captured {
+    pub mode: Mode,
+    pub key: Vec<String>,
+    /// No two of the rows have one key.
+    pub is_key_sure: bool,
+    /// For a merge, rows whose keys are to be deleted.
+    pub removals: Option<Spool>,
+    pub stamps: Stamps,
+    /// What the table's checkpoint is to hold.
+    pub state: TableState,
+    /// The table's count of loads, as the changes were worked out for it.
+    pub follows_load: u64,
+    /// Columns that have been renamed since that load.
+    pub renames: Vec<(String, String)>,
+}
+
+/// The source tables that feed one target table.
+pub struct Group<'a> {
+    pub target: TableName,
+    pub is_sharded: bool,
+    pub feeds: Vec<(&'a Connection, Feed)>,
 }
 
 /// A job's columns, for the target as it stands.
@@ -34,6 +61,11 @@ pub struct Shape {
 }
 
 impl Job {
+    pub fn new(flow: &Flow, input: Input, target: TableName) -> Self {
+        let (target_label, strategy) = (flow.to.connection.label(&target), flow.strategy.clone());
+        Self { input, target, target_label, strategy, is_dated: false, captured: None }
+    }
+
     /// `existing` is the target's table, if its columns bind this load.
     pub fn shape(&self, existing: Option<&Table>, date: NaiveDate) -> Result<Shape> {
         let table = self.input.table();
@@ -47,54 +79,89 @@ impl Job {
             self.input.require_columns()?;
             return Err(Error::failed(format!("{} computes all the columns itself", self.target_label)));
         }
-        let source = table.project(&columns);
-        let delivery =
-            self.strategy.deliver(&source, existing, date).map_err(|error| error.about(&self.input.label))?;
+        let mut source = table.project(&columns);
+        let delivery = match &self.captured {
+            Some(Captured { mode, key, is_key_sure, stamps, .. }) => {
+                source.key.clone_from(key);
+                let delivery = self.strategy.deliver_captured(&source, mode.clone(), stamps.clone());
+                delivery.map(|delivery| Delivery { key_is_sources: *is_key_sure, ..delivery })
+            }
+            None => self.strategy.deliver(&source, existing, date),
+        };
+        let delivery = delivery.map_err(|error| error.about(&self.input.label))?;
         let depends_on_date = self.is_dated || delivery.slice.as_ref().is_some_and(|slice| slice.is_in_source());
         Ok(Shape { columns, source, delivery, depends_on_date })
     }
 }
 
 impl Engine {
+    /// The flow as a read of all its rows.
     pub(crate) fn jobs(&self, flow: &Flow, date: NaiveDate) -> Result<Vec<Job>> {
         let sql = flow.select.as_deref().map(Sql::parse).transpose()?;
-        let feeds = self.feeds(flow)?;
-        let is_many = flow.from.len() > 1
-            || flow.from.iter().any(|from| !from.connection.is_one_table() && from.pattern().is_wild());
-        let mut groups: Vec<(TableName, Vec<Feed>)> = Vec::new();
-        let mut positions = HashMap::new();
-        for feed in feeds {
-            let target = flow.to.for_table(&if flow.to.is_per_table() { feed.name() } else { String::new() });
-            let at = *positions.entry(target.clone()).or_insert(groups.len());
-            groups.extend((at == groups.len()).then(|| (target, Vec::new())));
-            groups[at].1.push(feed);
-        }
-        groups.extend(flow.from.is_empty().then(|| (flow.to.for_table(""), Vec::new())));
-        let job = |(target, mut feeds): (TableName, Vec<Feed>)| {
-            let from = match feeds.len() {
-                0 => None,
-                1 if flow.to.is_per_table() || !is_many => feeds.pop().map(Input::one),
-                _ => Some(Input::shards(flow.from.iter().map(Reference::label).collect::<Vec<_>>().join(", "), feeds)),
-            };
+        let job = |Group { target, is_sharded, feeds }| {
+            let from = Self::input(flow, feeds.into_iter().map(|(_, feed)| feed).collect(), is_sharded);
+            let mut key = flow.strategy.key.clone();
             let input = match (&sql, from) {
                 (None, Some(from)) => from,
-                (Some(sql), from) => self.query(sql, from.map(Arc::new), date)?,
+                (Some(sql), from) => {
+                    if let Some(from) = from.as_ref().filter(|_| flow.loads_changes()) {
+                        key = self.carried_key(sql, from.table(), &from.key_with_source(key), date)?.1;
+                    }
+                    self.query(sql, from.map(Arc::new), date)?
+                }
                 (None, None) => return Err(Error::usage("a flow needs `from` or `select`")),
             };
-            let strategy = Strategy { key: input.key_with_source(flow.strategy.key.clone()), ..flow.strategy.clone() };
-            Ok(Job {
-                input,
-                target_label: flow.to.connection.label(&target),
-                target,
-                strategy,
-                is_dated: sql.as_ref().is_some_and(Sql::uses_date),
-            })
+            let mut strategy = Strategy { key: input.key_with_source(key), ..flow.strategy.clone() };
+            if flow.loads_changes() {
+                // The rows that stand are those of a mirror, which may have no key. What is appended has none.
+                let has_key = !(strategy.key.is_empty() && input.table().key.is_empty());
+                strategy.load = if has_key && strategy.load != Load::Append { Load::Upsert } else { Load::Append };
+                strategy.key.retain(|_| strategy.load == Load::Upsert);
+            }
+            let is_dated = sql.as_ref().is_some_and(Sql::uses_date) || flow.capture.is_by_date();
+            Ok(Job { strategy, is_dated, ..Job::new(flow, input, target) })
         };
-        groups.into_iter().map(job).collect()
+        self.groups(flow, date)?.into_iter().map(job).collect()
+    }
+
+    /// `None` if there are no feeds.
+    pub(crate) fn input(flow: &Flow, mut feeds: Vec<Feed>, is_sharded: bool) -> Option<Input> {
+        match is_sharded {
+            true => Some(Input::shards(flow.from.iter().map(Reference::label).collect::<Vec<_>>().join(", "), feeds)),
+            false => feeds.pop().map(Input::one),
+        }
+    }
+
+    pub(crate) fn groups<'a>(&self, flow: &'a Flow, date: NaiveDate) -> Result<Vec<Group<'a>>> {
+        let is_many = flow.from.len() > 1
+            || flow.from.iter().any(|from| !from.connection.is_one_table() && from.pattern().is_wild());
+        let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
+        for (connection, mut feed) in self.feeds(flow)? {
+            if let Capture::Flag { column, .. } = &flow.capture {
+                feed = feed.without(column);
+            }
+            Cursor::of(&flow.capture, self.project.timezone).map(|cursor| cursor.check(&feed.table())).transpose()?;
+            let feed = self.windowed(flow, feed, date);
+            let target = flow.to.for_table(&if flow.to.is_per_table() { feed.name() } else { String::new() });
+            let at = *positions.entry(target.clone()).or_insert(groups.len());
+            groups.extend((at == groups.len()).then(|| Group {
+                target,
+                is_sharded: is_many && !flow.to.is_per_table(),
+                feeds: Vec::new(),
+            }));
+            groups[at].is_sharded |= !groups[at].feeds.is_empty();
+            groups[at].feeds.push((connection, feed));
+        }
+        groups.extend(flow.from.is_empty().then(|| Group {
+            target: flow.to.for_table(""),
+            is_sharded: false,
+            feeds: Vec::new(),
+        }));
+        Ok(groups)
     }
 
     /// The tables that `from` names, less those that are excluded and those that the flow writes itself.
-    fn feeds(&self, flow: &Flow) -> Result<Vec<Feed>> {
+    fn feeds<'a>(&self, flow: &'a Flow) -> Result<Vec<(&'a Connection, Feed)>> {
         let mut named = Vec::new();
         for from in &flow.from {
             let matches = self.catalog.matches(from)?;
@@ -118,11 +185,24 @@ impl Engine {
             return Err(Error::failed("`exclude` leaves no table to read"));
         }
         Failure::default().map(self.resources.tables, &named, |(connection, name)| {
-            let mut connection = Connection::clone(connection);
-            if let (Location::File(_), Location::File(target)) = (&connection.location, &flow.to.connection.location) {
-                connection.options.except = Some(target.clone());
-            }
-            self.catalog.feed(&connection, name)
+            Ok((*connection, self.catalog.feed(&reading(flow, connection), name)?))
         })
     }
+
+    /// With `window: date`, only the rows of that date.
+    pub(crate) fn windowed(&self, flow: &Flow, feed: Feed, date: NaiveDate) -> Feed {
+        match Cursor::of(&flow.capture, self.project.timezone).filter(|_| flow.capture.is_by_date()) {
+            Some(cursor) => feed.through(|source, table| Arc::new(Windowed { source, table, cursor, date })),
+            None => feed,
+        }
+    }
+}
+
+/// A connection as a flow reads it. A pattern of files leaves the flow's own target out.
+pub fn reading(flow: &Flow, connection: &Connection) -> Connection {
+    let mut connection = connection.clone();
+    if let (Location::File(_), Location::File(target)) = (&connection.location, &flow.to.connection.location) {
+        connection.options.except = Some(target.clone());
+    }
+    connection
 }

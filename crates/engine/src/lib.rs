@@ -1,24 +1,31 @@
 //! Plans, runs and verifies a project's flows.
 
+mod capture;
 mod catalog;
+mod follow;
 mod input;
 mod jobs;
 mod load;
 mod order;
 mod plan;
+mod propose;
 mod query;
+mod reader;
 mod registry;
 mod resources;
 mod run;
 mod verify;
 mod watch;
+mod windowed;
 
 use towpath_core::Result;
 use towpath_project::{Project, Reference};
 
+pub use capture::Removal;
 pub use plan::{ColumnPlan, FlowPlan, TablePlan};
+pub use propose::Proposal;
 pub use query::Preview;
-pub use run::{Outcome, RunOptions};
+pub use run::{Outcome, Refresh, RunOptions};
 pub use verify::{Difference, Verdict};
 pub use watch::{Meter, Watcher};
 

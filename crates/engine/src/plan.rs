@@ -2,17 +2,22 @@
 
 use chrono::NaiveDate;
 use serde::Serialize;
-use towpath_core::{Result, Table};
-use towpath_deliver::Load;
+use towpath_capture::{Capture, Drift, drift};
+use towpath_core::{Mode, Result, Table};
+use towpath_deliver::{Load, Stamps};
 use towpath_project::{Flow, Location};
 
 use crate::jobs::Job;
+use crate::load::is_watched;
 use crate::{Engine, order};
 
 #[derive(Debug, Serialize)]
 pub struct FlowPlan {
     pub flow: String,
+    pub capture: String,
     pub load: String,
+    /// What the capture runs or installs in the source, and what it cannot see.
+    pub notes: Vec<String>,
     /// The flows that write what this one reads.
     pub needs: Vec<String>,
     pub tables: Vec<TablePlan>,
@@ -46,15 +51,21 @@ impl Engine {
         let steps = order::steps(&self.project, flows)?;
         let mut plans = Vec::<FlowPlan>::new();
         for step in &steps {
-            let planned = self
-                .jobs(step.flow, date)
-                .and_then(|jobs| jobs.iter().map(|job| self.plan_job(step.flow, job, date)).collect());
+            let mut notes = Vec::new();
+            let planned = self.jobs(step.flow, date).and_then(|jobs| {
+                if step.flow.capture != Capture::Full || step.flow.loads_changes() {
+                    notes = self.check_capture(step.flow, date)?;
+                }
+                jobs.iter().map(|job| self.plan_job(step.flow, job, date)).collect()
+            });
             let (tables, problem) = planned.map_or_else(|error| (Vec::new(), Some(error)), |tables| (tables, None));
             // What a broken flow would make is unknown, so those that read it cannot be judged.
             let problem = problem.filter(|_| step.needs.iter().all(|&needed| !plans[needed].tables.is_empty()));
             plans.push(FlowPlan {
                 flow: step.flow.name.clone(),
+                capture: step.flow.capture.to_string(),
                 load: step.flow.strategy.load.to_string(),
+                notes,
                 needs: step.needs.iter().map(|&needed| steps[needed].flow.name.clone()).collect(),
                 tables,
                 is_misused: problem.as_ref().is_some_and(|error| error.kind == towpath_core::ErrorKind::Usage),
@@ -71,9 +82,28 @@ impl Engine {
         } else {
             self.catalog.describe(connection, &job.target)?
         };
-        let binds = flow.strategy.load != Load::Replace || self.catalog.connector(connection)?.replace_keeps_columns();
-        let binding = existing.as_ref().filter(|existing| binds && !existing.inferred);
-        let incoming = Table { name: job.target.clone(), ..job.shape(binding, date)?.delivery.table };
+        let target = self.catalog.connector(connection)?;
+        let binds = flow.strategy.load != Load::Replace || target.replace_keeps_columns();
+        let mut binding = existing.clone().filter(|existing| binds && !existing.inferred);
+        let mut incoming = Table { name: job.target.clone(), ..job.shape(binding.as_ref(), date)?.delivery.table };
+        if flow.loads_changes() {
+            let stamps =
+                Stamps { now: 0, timezone: self.project.timezone, notation: None, sequence: Default::default() };
+            incoming = Table {
+                key: incoming.key.clone(),
+                ..flow.strategy.deliver_captured(&incoming, Mode::Append, stamps)?.table
+            };
+        }
+        if let Some(existing) = binding.as_mut().filter(|_| is_watched(flow, &*target)) {
+            let (alterations, _) = drift::follow(&[], &incoming, existing);
+            (flow.drift == Drift::Freeze).then(|| drift::refuse(&[], &incoming, &alterations)).transpose()?;
+            alterations.iter().try_for_each(|alteration| alteration.apply(existing))?;
+            incoming.notes.extend(
+                alterations
+                    .iter()
+                    .map(|alteration| format!("the table will have to {alteration}, unless that is one renamed")),
+            );
+        }
         let layout = binding.map_or(Ok(incoming.clone()), |existing| existing.columns_for(&incoming))?;
         let columns = layout
             .columns

@@ -30,6 +30,6 @@ pub fn open(connection: &Connection) -> Result<Box<dyn Connector>> {
         Location::File(path) => Box::new(Files::path(path, options)),
         Location::Standard => Box::new(Files::standard(options)),
         Location::Folder(folder) if options.format.is_some() => Box::new(Files::folder(folder, options)),
-        Location::Folder(folder) => Box::new(Lake::new(folder, connection.deletion_vectors)),
+        Location::Folder(folder) => Box::new(Lake::new(folder, connection.deletion_vectors, connection.retention)),
     })
 }

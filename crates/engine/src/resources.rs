@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Condvar, Mutex};
-use towpath_core::{Error, Result};
+use towpath_core::{Error, Result, Room};
 
 /// About what one worker holds: a split, its batches, and what it has encoded.
 const WORKER_BYTES: u64 = 64 << 20;
@@ -12,6 +12,8 @@ const MOST_WORKERS: usize = 16;
 
 pub struct Resources {
     pub memory: u64,
+    /// For the changes that wait for a commit.
+    pub room: Room,
     /// The threads that can usefully compute at once.
     threads: usize,
     /// The tables that may load at once, in all flows. They spend much of their time waiting for servers.
@@ -19,6 +21,8 @@ pub struct Resources {
     loading: Turns,
     /// Each running flow holds connections of its own.
     pub flows: Turns,
+    /// Held while a flow's lock is taken only to look, so that its tables do not take each other for a run.
+    pub peeking: Mutex<()>,
 }
 
 /// Lets only so many callers work at once.
@@ -57,7 +61,15 @@ impl Resources {
         let affordable = (memory / WORKER_BYTES).max(1) as usize;
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS).min(affordable);
         let tables = threads.clamp(4, 8).min(affordable.div_ceil(2));
-        Self { memory, threads, tables, loading: Turns::new(tables), flows: Turns::new(tables.min(4)) }
+        Self {
+            memory,
+            room: Room::new(memory / 4),
+            threads,
+            tables,
+            loading: Turns::new(tables),
+            flows: Turns::new(tables.min(4)),
+            peeking: Mutex::default(),
+        }
     }
 
     /// Waits for room to load one more table, and gives `work` the number of workers that it may use.

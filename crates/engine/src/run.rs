@@ -9,6 +9,8 @@ use towpath_core::{ErrorKind, Result};
 use towpath_deliver::Load;
 use towpath_ledger::{FlowReport, Status};
 
+use towpath_project::Flow;
+
 use crate::load::{Day, Loaded};
 use crate::order::{self, Step};
 use crate::{Engine, Watcher};
@@ -24,18 +26,57 @@ pub struct RunOptions {
     pub force: bool,
     /// No load was asked for, so a target that has rows is refused.
     pub only_into_empty: bool,
+    pub refresh: Refresh,
+    /// After catching up, stay and follow.
+    pub follow: bool,
 }
 
+impl RunOptions {
+    /// All flows, for one date.
+    pub fn on(date: NaiveDate) -> Self {
+        Self {
+            flows: Vec::new(),
+            dates: (date, date),
+            force: false,
+            only_into_empty: false,
+            refresh: Refresh::None,
+            follow: false,
+        }
+    }
+}
+
+/// Which tables the flows that load changes read whole again.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Refresh {
+    #[default]
+    None,
+    /// Those whose targets have these labels.
+    Tables(Vec<String>),
+    /// The difference is applied.
+    All,
+    /// The targets start empty.
+    DropHistory,
+}
+
+impl Refresh {
+    pub fn is_for_all(&self) -> bool {
+        matches!(self, Self::All | Self::DropHistory)
+    }
+}
+
+#[derive(Default)]
 pub struct Outcome {
     pub flows: Vec<FlowReport>,
     /// A flow failed because it is wrong as written.
     pub is_misused: bool,
+    /// A flow failed in a way that trying again cannot mend.
+    pub is_broken: bool,
 }
 
 impl Engine {
     pub fn run(&self, options: &RunOptions, watcher: &dyn Watcher) -> Result<Outcome> {
         let steps = order::steps(&self.project, &options.flows)?;
-        let outcome = Mutex::new(Outcome { flows: Vec::new(), is_misused: false });
+        let outcome = Mutex::new(Outcome::default());
         let (first, last) = options.dates;
         let mut broken = vec![false; steps.len()];
         for date in first.iter_days().take_while(|date| *date <= last) {
@@ -48,9 +89,10 @@ impl Engine {
                 // What does not depend on the date runs once, and again whenever what it reads has changed.
                 let is_due = date == first
                     || step.uses_date
+                    || step.flow.capture.is_by_date()
                     || matches!(step.flow.strategy.load, Load::Partition(_))
                     || ended_as(true).is_some();
-                if broken[at] || !is_due {
+                if broken[at] || !is_due || watcher.is_stopping() {
                     return broken[at].then_some(false);
                 }
                 let day = Day { date, is_last: date == last, is_catching_up: first < last };
@@ -72,10 +114,13 @@ impl Engine {
                 .map(4 * self.resources.tables, &positions, |&at| Ok(*ended[at].get_or_init(|| run_step(at))))?;
             broken = results.into_iter().map(|result| result == Some(false)).collect();
         }
+        if options.follow && !outcome.lock().is_broken {
+            self.follow(&steps, options, watcher, &outcome);
+        }
         Ok(outcome.into_inner())
     }
 
-    fn run_flow(
+    pub(crate) fn run_flow(
         &self,
         step: &Step,
         failed_need: Option<&Step>,
@@ -87,23 +132,32 @@ impl Engine {
         let started = Instant::now();
         let loaded = match failed_need {
             Some(needed) => Ok(Loaded::Skipped(format!("it needs `{}`, which did not finish", needed.flow.name))),
+            None if step.flow.loads_changes() => {
+                self.capture(step.flow, day, options, watcher, None).map(Loaded::Tables)
+            }
             None => self.load(step.flow, day, options, watcher),
         };
-        let (status, tables, message) = match loaded {
-            Ok(Loaded::Tables(tables)) => (Status::Done, tables, None),
-            Ok(Loaded::Skipped(why)) => (Status::Skipped, Vec::new(), Some(why)),
-            Err(error) => {
-                outcome.lock().is_misused |= error.kind == ErrorKind::Usage;
-                (Status::Failed, Vec::new(), Some(error.to_string()))
-            }
-        };
-        FlowReport {
-            flow: step.flow.name.clone(),
-            date: day.date.to_string(),
-            status,
-            seconds: started.elapsed().as_secs_f64(),
-            tables,
-            message,
+        report(step.flow, day, started, loaded, outcome)
+    }
+}
+
+pub fn report(flow: &Flow, day: Day, started: Instant, loaded: Result<Loaded>, outcome: &Mutex<Outcome>) -> FlowReport {
+    let (status, tables, message) = match loaded {
+        Ok(Loaded::Tables(tables)) => (Status::Done, tables, None),
+        Ok(Loaded::Skipped(why)) => (Status::Skipped, Vec::new(), Some(why)),
+        Err(error) => {
+            let mut outcome = outcome.lock();
+            outcome.is_misused |= error.kind == ErrorKind::Usage;
+            outcome.is_broken |= error.kind != ErrorKind::Passing;
+            (Status::Failed, Vec::new(), Some(error.to_string()))
         }
+    };
+    FlowReport {
+        flow: flow.name.clone(),
+        date: day.date.to_string(),
+        status,
+        seconds: started.elapsed().as_secs_f64(),
+        tables,
+        message,
     }
 }

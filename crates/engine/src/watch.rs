@@ -6,6 +6,12 @@ pub trait Watcher: Sync {
     fn table(&self, label: &str, estimated_rows: Option<u64>) -> Box<dyn Meter>;
 
     fn flow_ended(&self, report: &FlowReport);
+
+    /// Something that goes on for long, or that has failed and will be tried again.
+    fn tell(&self, flow: &str, news: &str);
+
+    /// Whether the run is to end after the commit in hand.
+    fn is_stopping(&self) -> bool;
 }
 
 pub trait Meter: Send + Sync {

@@ -90,6 +90,8 @@ pub struct Connection {
     pub location: Location,
     pub options: FileOptions,
     pub deletion_vectors: bool,
+    /// How long a lake keeps a table's old versions.
+    pub retention: Option<std::time::Duration>,
 }
 
 impl Connection {
@@ -100,6 +102,7 @@ impl Connection {
             location: Location::parse(text, base, &options)?,
             options,
             deletion_vectors: true,
+            retention: None,
         })
     }
 

@@ -1,8 +1,10 @@
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Deserialize;
+use towpath_capture::{Capture, Drift};
 use towpath_core::{Error, Result, TableName};
-use towpath_deliver::Strategy;
+use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{Files, TABLE};
 
 use crate::connection::server_place;
@@ -28,6 +30,91 @@ pub struct Flow {
     pub on_error: OnError,
     /// A read of no rows may empty the target.
     pub allow_empty: bool,
+    pub capture: Capture,
+    pub drift: Drift,
+    /// How often `--follow` looks for changes.
+    pub interval: Option<Duration>,
+    /// The rows in each commit of a first snapshot.
+    pub snapshot_rows: Option<u64>,
+}
+
+impl Flow {
+    /// A flow that reads everything, and has no other settings.
+    pub fn new(name: &str, from: Vec<Reference>, to: Reference, strategy: Strategy) -> Self {
+        let (exclude, select, on_error, allow_empty, capture, drift, interval, snapshot_rows) = Default::default();
+        Self {
+            name: name.to_owned(),
+            from,
+            exclude,
+            select,
+            to,
+            strategy,
+            on_error,
+            allow_empty,
+            capture,
+            drift,
+            interval,
+            snapshot_rows,
+        }
+    }
+
+    /// Whether it loads changes, and not the rows as they are read.
+    pub fn loads_changes(&self) -> bool {
+        let is_plain =
+            self.capture == Capture::Full || (self.capture.is_by_date() && self.strategy.load != Load::Append);
+        !is_plain || self.strategy.keeps_history()
+    }
+
+    /// Whether what the source has deleted leaves the target, or is marked there.
+    pub fn sees_deletes(&self) -> bool {
+        self.strategy.load != Load::Append && (self.capture.sees_deletes() || self.strategy.missing == Missing::Delete)
+    }
+
+    /// What is wrong with its settings taken together.
+    pub(crate) fn objection(&self, has_missing: bool, reads_pattern: bool) -> Option<&'static str> {
+        let (Self { from, to, capture, .. }, load) = (self, &self.strategy.load);
+        let is_database =
+            |from: &Reference| matches!(from.connection.location, Location::Server(_) | Location::Sqlite(_));
+        Some(match load {
+            _ if from.is_empty() && self.select.is_none() => "it needs `from` or `select`",
+            _ if from.is_empty() && to.is_per_table() => "with no `from`, `to` must name one table",
+            _ if to.pattern().is_wild() => "`to` cannot be a pattern; `{table}` stands for each source table's name",
+            _ if from.is_empty() && (self.loads_changes() || capture.is_by_date()) => {
+                "changes are those of the tables in `from`, which a `select` beside it sees as `input`"
+            }
+            _ if !(matches!(capture, Capture::Full | Capture::Diff)
+                || capture.is_by_date()
+                || from.iter().all(is_database)) =>
+            {
+                "this capture needs a database; for files and lakes there is `diff`"
+            }
+            _ if self.loads_changes() && to.connection.location == Location::Standard => {
+                "changes need a target that can keep a checkpoint"
+            }
+            Load::Replace if *capture != Capture::Full => {
+                "`replace` needs all the rows each time; changes go with `upsert`, `changelog` or `append`"
+            }
+            Load::Partition(_) if *capture != Capture::Full && !capture.is_by_date() => {
+                "a partition is replaced whole; for changes by day there is {changelog: {partition: dt}}"
+            }
+            Load::Replace | Load::Append | Load::Partition(_) if has_missing => {
+                "`missing` goes with `load: upsert` or `changelog`"
+            }
+            _ if has_missing && capture.sees_deletes() && self.strategy.missing == Missing::Keep => {
+                "this capture applies deletes; `deletes: soft` keeps those rows"
+            }
+            _ if self.strategy.missing == Missing::Delete && capture.is_by_date() => {
+                "one day's rows do not tell which others are missing"
+            }
+            _ if self.strategy.deletes == Deletes::Soft && (*load != Load::Upsert || !self.sees_deletes()) => {
+                "`deletes: soft` goes with `load: upsert`, and a capture that sees deletes or `missing: delete`"
+            }
+            Load::Append if reads_pattern && *capture == Capture::Full => {
+                "each run reads all the files that match, so `append` would repeat their rows; use `replace` or `upsert`"
+            }
+            _ => return None,
+        })
+    }
 }
 
 /// Tables of one connection: a name, a pattern of names, or a name with [`TABLE`] in it.

@@ -1,5 +1,6 @@
 //! A project's YAML, as validated and typed settings. Nothing here connects to anything.
 
+mod capture;
 mod connection;
 mod flow;
 mod pattern;

@@ -1,6 +1,7 @@
 //! The project's files as they are written.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -8,11 +9,13 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
+use towpath_capture::{Capture, Drift};
 use towpath_core::text::times::DateOrder;
 use towpath_core::{Error, Result, names};
-use towpath_deliver::{Load, Missing, Strategy};
+use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{FileOptions, Files, Format, Kind};
 
+use crate::capture::{CaptureEntry, LoadEntry, duration};
 use crate::variables::expand;
 use crate::{Connection, Flow, Location, OnError, Pattern, Project, Reference, TABLE};
 
@@ -58,37 +61,44 @@ macro_rules! with_file_options {
     };
 }
 
-with_file_options!(ConnectionEntry { url: String, deletion_vectors: bool });
+with_file_options!(ConnectionEntry { url: String, deletion_vectors: bool, retention: String });
 
 with_file_options!(FlowEntry {
     from: Short<Vec<String>>,
     exclude: Short<Vec<String>>,
     select: String,
-    capture: Capture,
+    capture: CaptureEntry,
     to: String,
     key: Short<Vec<String>>,
-    load: Load,
+    load: LoadEntry,
     missing: Missing,
+    deletes: Deletes,
+    drift: Drift,
+    interval: String,
+    snapshot_rows: NonZeroU64,
     on_error: OnError,
     allow_empty: bool,
 });
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Capture {
-    Full,
-}
-
 /// A list or a map that may also be written as one string.
-pub struct Short<T>(T);
+#[derive(Default)]
+pub struct Short<T>(pub T);
 
-pub trait FromOne {
+pub trait FromOne: Sized {
     fn from_one(text: &str) -> Self;
+
+    fn from_list(_texts: Vec<String>) -> Option<Self> {
+        None
+    }
 }
 
 impl FromOne for Vec<String> {
     fn from_one(text: &str) -> Self {
         vec![text.to_owned()]
+    }
+
+    fn from_list(texts: Vec<String>) -> Option<Self> {
+        Some(texts)
     }
 }
 
@@ -114,7 +124,8 @@ impl<'de, T: FromOne + Deserialize<'de>> Deserialize<'de> for Short<T> {
             }
 
             fn visit_seq<S: SeqAccess<'de>>(self, items: S) -> Result<T, S::Error> {
-                T::deserialize(SeqAccessDeserializer::new(items))
+                T::from_list(Vec::deserialize(SeqAccessDeserializer::new(items))?)
+                    .ok_or_else(|| serde::de::Error::custom("a list cannot stand here"))
             }
 
             fn visit_map<M: MapAccess<'de>>(self, entries: M) -> Result<T, M::Error> {
@@ -176,6 +187,7 @@ impl Short<ConnectionEntry> {
         Ok(Connection {
             name: name.to_owned(),
             deletion_vectors: self.0.deletion_vectors.unwrap_or(true),
+            retention: self.0.retention.as_deref().map(duration).transpose()?,
             ..connection
         })
     }
@@ -228,26 +240,17 @@ impl FlowEntry {
             .iter()
             .any(|from| matches!(&from.connection.location, Location::File(path) if Files::is_pattern(path)));
         let key = list(&self.key);
-        let load =
-            self.load.clone().unwrap_or(if reads_pattern && !key.is_empty() { Load::Upsert } else { Load::Replace });
-        let wrong = match self.capture.unwrap_or(Capture::Full) {
-            _ if from.is_empty() && select.is_none() => Some("it needs `from` or `select`"),
-            _ if from.is_empty() && to.is_per_table() => Some("with no `from`, `to` must name one table"),
-            _ if to.pattern().is_wild() => {
-                Some("`to` cannot be a pattern; `{table}` stands for each source table's name")
-            }
-            _ if self.missing.is_some() && load != Load::Upsert => Some("`missing` goes with `load: upsert`"),
-            Capture::Full if reads_pattern && load == Load::Append => Some(
-                "each run reads all the files that match, so `append` would repeat their rows; use `replace` or `upsert`",
-            ),
-            Capture::Full => None,
-        };
-        wrong.map_or(Ok(()), |why| Err(Error::usage(why)))?;
+        let capture = self.capture.as_ref().map_or(Ok(Capture::Full), CaptureEntry::resolve)?;
+        let usual =
+            if capture != Capture::Full || (reads_pattern && !key.is_empty()) { Load::Upsert } else { Load::Replace };
+        let load = self.load.as_ref().map_or(Ok(usual), LoadEntry::resolve)?;
         // `shop.log_*` and `log_*` both name tables of the flow's sources.
         let exclude =
             list(&self.exclude).iter().map(|text| Pattern::new(text.rsplit('.').next().unwrap_or(text))).collect();
-        let strategy = Strategy { load, key, missing: self.missing.unwrap_or_default() };
-        Ok(Flow {
+        let is_compared = capture == Capture::Full && matches!(load, Load::Changelog(_));
+        let missing = self.missing.unwrap_or(if is_compared { Missing::Delete } else { Missing::Keep });
+        let strategy = Strategy { load, key, missing, deletes: self.deletes.unwrap_or_default() };
+        let flow = Flow {
             name: name.to_owned(),
             from,
             exclude,
@@ -256,6 +259,11 @@ impl FlowEntry {
             strategy,
             on_error: self.on_error.unwrap_or_default(),
             allow_empty: self.allow_empty == Some(true),
-        })
+            capture,
+            drift: self.drift.unwrap_or_default(),
+            interval: self.interval.as_deref().map(duration).transpose()?,
+            snapshot_rows: self.snapshot_rows.map(NonZeroU64::get),
+        };
+        flow.objection(self.missing.is_some(), reads_pattern).map_or(Ok(flow), |why| Err(Error::usage(why)))
     }
 }

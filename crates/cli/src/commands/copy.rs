@@ -31,21 +31,17 @@ pub fn copy(arguments: Copy, common: &Common) -> Result<Exit> {
         from = narrowed(from, &exclude, &to, arguments.name.is_some())?;
     }
     let strategy = Strategy {
-        load,
         key: arguments.key.iter().map(|name| name.trim().to_owned()).collect(),
         missing: arguments.missing.unwrap_or_default(),
+        ..Strategy::of(load)
     };
     let (on_error, allow_empty) = (arguments.on_error.unwrap_or_default(), arguments.allow_empty);
-    let flow = Flow { name: String::new(), from, exclude, select: None, to, strategy, on_error, allow_empty };
+    let flow = Flow { exclude, on_error, allow_empty, ..Flow::new("", from, to, strategy) };
 
     let engine = Engine::new(Project { flows: vec![flow], ..Project::default() }, common.memory);
     let date = arguments.date.unwrap_or_else(|| engine.default_date());
-    let options = RunOptions {
-        flows: Vec::new(),
-        dates: (date, date),
-        force: arguments.force,
-        only_into_empty: arguments.load.is_none(),
-    };
+    let options =
+        RunOptions { force: arguments.force, only_into_empty: arguments.load.is_none(), ..RunOptions::on(date) };
     let progress = Progress::new(common.find_project().map(|folder| run::start(&folder, "")).transpose()?);
     match run::execute(&engine, &options, &progress, common.json)? {
         Exit::Done if arguments.verify => {

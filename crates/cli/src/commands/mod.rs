@@ -5,6 +5,7 @@ mod plan;
 mod run;
 mod runs;
 mod sql;
+mod uninstall;
 mod verify;
 
 use std::path::PathBuf;
@@ -19,12 +20,14 @@ pub fn dispatch(Arguments { command, common }: Arguments) -> Result<Exit> {
     match command {
         Command::Demo { dir } => demo::demo(&dir),
         Command::Copy(arguments) => copy::copy(*arguments, &common),
-        Command::Init { dir, from } => init::init(&dir, from.as_deref()),
+        Command::Init { dir, from, layout } => init::init(&dir, from.as_deref(), layout),
         Command::Check(flows) => plan::check(&flows, &common),
         Command::Plan(flows) => plan::plan(&flows, &common),
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Sql { query, format, date } => sql::sql(&query, format, date, &common),
-        Command::Verify(flows) => verify::verify(&common.engine()?, &flows, common.json),
+        Command::Uninstall { flows, id, all } => uninstall::uninstall(&flows, id.as_deref(), all, &common),
+        Command::Verify { flows, repair: true } => verify::repair(&flows, &common),
+        Command::Verify { flows, .. } => verify::verify(&common.engine()?, &flows, common.json),
         Command::Runs { run, limit } => runs::runs(run, limit, &common),
     }
 }

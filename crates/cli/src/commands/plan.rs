@@ -34,7 +34,9 @@ pub fn plan(flows: &Flows, common: &Common) -> Result<Exit> {
         plans.iter().try_for_each(|plan| {
             let after =
                 if plan.needs.is_empty() { String::new() } else { format!(", after {}", plan.needs.join(", ")) };
-            output::print(format_args!("{}: {}{after}", plan.flow, plan.load))?;
+            let capture = if plan.capture == "full" { String::new() } else { format!("{}, ", plan.capture) };
+            output::print(format_args!("{}: {capture}{}{after}", plan.flow, plan.load))?;
+            plan.notes.iter().try_for_each(|note| output::print(format_args!("  note: {note}")))?;
             plan.tables.iter().try_for_each(|table| output::print(lines(table)))
         })
     })

@@ -1,7 +1,7 @@
 use towpath_core::{Error, Result};
-use towpath_engine::{Engine, RunOptions};
+use towpath_engine::{Engine, Refresh, RunOptions};
 use towpath_ledger::{Ledger, Status};
-use towpath_project::Project;
+use towpath_project::{Flow, Project};
 
 use crate::arguments::{Common, Run};
 use crate::progress::Progress;
@@ -11,6 +11,12 @@ pub fn run(arguments: &Run, common: &Common) -> Result<Exit> {
     let project = Project::load(&common.project_folder()?)?;
     project.check_flow_names(&arguments.flows.names)?;
     let (folder, version, has_flows) = (project.folder.clone(), project.version.clone(), !project.flows.is_empty());
+    let is_followed = |flow: &Flow| {
+        flow.loads_changes() && (arguments.flows.names.is_empty() || arguments.flows.names.contains(&flow.name))
+    };
+    if arguments.follow && !project.flows.iter().any(is_followed) {
+        return Err(Error::usage("there is no flow to follow").hint("give one a `capture`, such as `log`"));
+    }
     let engine = Engine::new(project, common.memory);
     let last = arguments.to.or(arguments.flows.date).unwrap_or_else(|| engine.default_date());
     let first = arguments.from.unwrap_or(last);
@@ -24,10 +30,17 @@ pub fn run(arguments: &Run, common: &Common) -> Result<Exit> {
         flows: arguments.flows.names.clone(),
         dates: (first, last),
         force: arguments.force,
-        only_into_empty: false,
+        refresh: match (arguments.full_refresh, arguments.drop_history) {
+            (_, true) => Refresh::DropHistory,
+            (true, _) => Refresh::All,
+            _ => Refresh::None,
+        },
+        follow: arguments.follow,
+        ..RunOptions::on(last)
     };
     let mut progress = Progress::new(Some(start(&folder, &version)?));
     progress.with_dates = first < last;
+    arguments.follow.then(|| progress.stop_on_signals()).transpose()?;
     execute(&engine, &options, &progress, common.json)
 }
 
@@ -41,10 +54,7 @@ pub fn start(folder: &std::path::Path, version: &str) -> Result<(Ledger, i64)> {
 
 pub fn execute(engine: &Engine, options: &RunOptions, progress: &Progress, json: bool) -> Result<Exit> {
     let outcome = engine.run(options, progress)?;
-    // The data is committed, so a failure to say so must not look like a failed load.
-    if let Some(Err(error)) = progress.record.as_ref().map(|(ledger, run)| ledger.lock().end(*run)) {
-        output::log(format_args!("warning: {error}"));
-    }
+    progress.end();
     let status = Status::of(&outcome.flows);
     if json {
         output::print_json(

@@ -26,21 +26,18 @@ pub fn sql(query: &str, shown: Shown, date: Option<NaiveDate>, common: &Common) 
         Connection::unnamed("-", Path::new(""), FileOptions { format, ..FileOptions::default() })?,
         "result",
     )?;
-    let strategy = Strategy { load: Load::Replace, key: Vec::new(), missing: Default::default() };
-    let (name, from, exclude, on_error) = Default::default();
-    let flow = Flow { name, from, exclude, select: Some(query.to_owned()), to, strategy, on_error, allow_empty: true };
+    let flow = Flow {
+        select: Some(query.to_owned()),
+        allow_empty: true,
+        ..Flow::new("", Vec::new(), to, Strategy::of(Load::Replace))
+    };
     // A file's path in a query that is typed here is taken from here.
     let engine = Engine::new(Project { flows: vec![flow], folder: Default::default(), ..project }, common.memory);
     let date = date.unwrap_or_else(|| engine.default_date());
     if format.is_some() {
         let mut progress = Progress::new(None);
         progress.is_quiet = true;
-        return super::run::execute(
-            &engine,
-            &RunOptions { flows: Vec::new(), dates: (date, date), force: false, only_into_empty: false },
-            &progress,
-            false,
-        );
+        return super::run::execute(&engine, &RunOptions::on(date), &progress, false);
     }
     let preview = engine.preview(query, date, TABLE_ROWS)?;
     let columns: Vec<_> = preview.columns.iter().map(|column| (column.name.as_str(), column.ty.is_number())).collect();

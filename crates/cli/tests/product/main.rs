@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod capture;
 mod chinook;
 mod commands;
 mod conformance;

@@ -3,6 +3,7 @@
 mod csv;
 pub mod disk;
 mod json;
+pub mod memo;
 pub mod merge;
 mod options;
 pub mod parquet;

@@ -8,16 +8,17 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null
 use arrow::compute::{filter_record_batch, interleave};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use hashbrown::HashSet;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use towpath_core::prints::{Prints, hash_rows};
 use towpath_core::text::numbers::Digits;
-use towpath_core::{Applied, ColumnBuilder, ColumnView, Context, Error, Flaw, Part, Result, Table, Type};
+use towpath_core::{Applied, ColumnBuilder, ColumnView, Context, Error, Filter, Flaw, Part, Result, Table, Type};
 
 use crate::text::infer::number_type;
 
-/// Gives its argument every stored batch, with all the table's columns, and a number for each row.
-pub type Stored<'a> = &'a dyn Fn(&mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()>;
+/// Gives its argument at least the stored rows that meet a filter, with all the table's columns, and a number for each.
+pub type Stored<'a> = &'a dyn Fn(&Filter, &mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()>;
 
 /// Where the columns that a load brings stand among all those of its table.
 #[derive(Clone)]
@@ -58,6 +59,10 @@ fn spooling() -> String {
     format!("cannot use a temporary file in {}", std::env::temp_dir().display())
 }
 
+/// Stands as the position of a key that is to be deleted.
+const REMOVED: u64 = u64::MAX;
+const MOST_LEADING: usize = 200_000;
+
 /// Collects the incoming rows on disk, and their fingerprints.
 pub struct Merge {
     layout: Table,
@@ -66,31 +71,68 @@ pub struct Merge {
     is_spelled: bool,
     prints: Prints,
     spool: Mutex<(StreamWriter<BufWriter<File>>, u64)>,
+    /// The incoming values of the key's first column, while they are few integers. Other stored rows are passed over.
+    leading: Mutex<Option<HashSet<i64>>>,
 }
 
 impl Merge {
     pub fn new(layout: Table, placement: Placement, is_spelled: bool) -> Result<Self> {
         let spool = StreamWriter::try_new_buffered(tempfile::tempfile().context(spooling)?, &layout.schema())
             .context(spooling)?;
-        Ok(Self { prints: Prints::of(&layout)?, spool: Mutex::new((spool, 0)), layout, placement, is_spelled })
+        let leading =
+            layout.key_positions().first().filter(|&&at| layout.columns[at].ty.is_integer()).map(|_| HashSet::new());
+        Ok(Self {
+            prints: Prints::of(&layout)?,
+            spool: Mutex::new((spool, 0)),
+            leading: Mutex::new(leading),
+            layout,
+            placement,
+            is_spelled,
+        })
     }
 
     fn print(&self, prints: &Prints, rows: &RecordBatch, positions: impl Iterator<Item = u64>) -> Result<()> {
         let values = hash_rows(&ColumnView::all(rows, &self.layout), rows.num_rows());
-        let keys = self.layout.key_positions().into_iter().map(|at| {
-            if self.is_spelled {
-                one_spelling(rows.column(at), self.layout.columns[at].ty)
-            } else {
-                Ok(rows.column(at).clone())
-            }
-        });
-        prints.add(&keys.collect::<Result<Vec<_>>>()?, &values, positions)
+        prints.add(&self.normal_keys(rows.project(&self.layout.key_positions())?.columns())?, &values, positions)
+    }
+
+    fn normal_keys(&self, keys: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let types = self.layout.key_positions().into_iter().map(|at| self.layout.columns[at].ty);
+        keys.iter()
+            .zip(types)
+            .map(|(keys, ty)| if self.is_spelled { one_spelling(keys, ty) } else { Ok(keys.clone()) })
+            .collect()
+    }
+
+    fn note_leading(&self, keys: &ArrayRef) {
+        let (view, mut leading) =
+            (ColumnView::new(keys, self.layout.columns[self.layout.key_positions()[0]].ty), self.leading.lock());
+        leading.take_if(|leading| keys.null_count() > 0 || leading.len() > MOST_LEADING);
+        leading.iter_mut().for_each(|leading| leading.extend((0..keys.len()).filter_map(|row| view.ordinal(row))));
+    }
+
+    /// Deletes the stored rows that have these keys.
+    pub fn remove(&self, keys: &[ArrayRef]) -> Result<()> {
+        self.note_leading(&keys[0]);
+        self.prints.add(&self.normal_keys(keys)?, &vec![0; keys[0].len()], std::iter::repeat(REMOVED))
     }
 
     pub fn compare(self, stored: Stored<'_>, delete_missing: bool) -> Result<Difference> {
-        let theirs = Prints::of(&self.layout)?;
-        stored(&mut |rows, positions| {
-            self.print(&theirs, &rows.project(&self.placement.positions)?, positions.iter().copied())
+        let (theirs, first) = (Prints::of(&self.layout)?, self.layout.key_positions()[0]);
+        let (leading, column) = (self.leading.lock().take().filter(|_| !delete_missing), &self.layout.columns[first]);
+        let filter = leading.as_ref().map_or_else(Filter::default, |leading| {
+            let mut values: Vec<_> = leading.iter().collect();
+            values.sort_unstable();
+            Filter::Among { column: column.name.clone(), values: values.iter().map(ToString::to_string).collect() }
+        });
+        stored(&filter, &mut |rows, positions| {
+            let rows = rows.project(&self.placement.positions)?;
+            let Some(leading) = &leading else { return self.print(&theirs, &rows, positions.iter().copied()) };
+            let keys = ColumnView::new(rows.column(first), column.ty);
+            let is_met: Vec<_> =
+                (0..positions.len()).map(|row| keys.ordinal(row).is_some_and(|key| leading.contains(&key))).collect();
+            let positions = positions.iter().zip(&is_met).filter(|(_, is_met)| **is_met).map(|(position, _)| *position);
+            self.print(&theirs, &keep(&rows, is_met.iter().copied())?, positions)
         })?;
         let is_partial = self.layout.columns.len() < self.placement.whole.columns.len();
         let (mut stale, mut fresh, mut successors, mut applied) =
@@ -108,6 +150,9 @@ impl Merge {
                         stored.len()
                     )));
                 }
+                (Some(gone), stored) if gone.position == REMOVED => {
+                    applied.deleted += stored.iter().filter(|old| stale.insert(old.position)).count() as u64
+                }
                 (Some(new), []) => applied.inserted += u64::from(fresh.insert(new.position)),
                 (Some(new), [old]) if new.values != old.values => {
                     applied.updated += u64::from(fresh.insert(new.position) & stale.insert(old.position));
@@ -121,7 +166,7 @@ impl Merge {
         // An updated row keeps its values in the columns that the load lacks.
         let (mut kept, mut predecessors) = (Vec::new(), HashMap::new());
         if !successors.is_empty() {
-            stored(&mut |rows, positions| {
+            stored(&filter, &mut |rows, positions| {
                 let followers = positions.iter().filter_map(|position| successors.get(position));
                 predecessors.extend(followers.enumerate().map(|(row, &new)| (new, (kept.len(), row))));
                 kept.push(keep(&rows, positions.iter().map(|position| successors.contains_key(position)))?);
@@ -161,6 +206,7 @@ impl Part for &Merge {
         let first = spool.1;
         spool.1 += rows.num_rows() as u64;
         drop(spool);
+        self.note_leading(rows.column(self.layout.key_positions()[0]));
         self.print(&self.prints, rows, first..).map(|()| Vec::new())
     }
 

@@ -65,7 +65,7 @@ impl Files {
         let is_own = name.name.starts_with(OWN_PREFIX);
         match &self.place {
             Place::Folder(folder) => within(folder, self.options.format.unwrap_or(Format::Csv).extension()),
-            Place::Path(path) if is_own => within(disk::folder_of(path), "jsonl"),
+            Place::Path(_) if is_own => within(self.home()?, "jsonl"),
             Place::Standard(_) if is_own => within(Path::new("."), "jsonl"),
             Place::Path(path) => match path.to_str().filter(|path| path.contains(TABLE)) {
                 Some(path) => {
@@ -74,6 +74,18 @@ impl Files {
                 None => Ok(Some(path.clone())),
             },
             Place::Standard(_) => Ok(None),
+        }
+    }
+
+    /// The folder in which a target keeps what belongs to no file.
+    pub(crate) fn home(&self) -> Result<&Path> {
+        match &self.place {
+            Place::Folder(folder) => Ok(folder),
+            Place::Path(path) => {
+                let fixed = path.ancestors().skip(1).find(|above| !above.to_string_lossy().contains(TABLE));
+                Ok(fixed.filter(|above| !above.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+            }
+            Place::Standard(_) => Err(Error::usage("standard output cannot keep a checkpoint")),
         }
     }
 

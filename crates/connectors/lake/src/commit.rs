@@ -8,12 +8,15 @@ use deltalake_core::kernel::{Action, Add, Remove};
 use serde_json::{Value, json};
 use towpath_core::{Applied, Context, Error, Result, Table, Type, failpoint};
 use towpath_files::disk::{self, Pending};
-use towpath_files::parquet::KEY;
+use towpath_files::parquet::{DataFile, KEY, ParquetOutput, Written};
 
-use crate::log::{self, LogFile, Snapshot};
-use crate::schema;
+use crate::log::{self, LogFile, Partition, Snapshot};
+use crate::{expiry, schema, statistics};
 
-const CHECKPOINT_EVERY: u64 = 20;
+pub const CHECKPOINT_EVERY: u64 = 20;
+const FILE_BYTES: usize = 128 << 20;
+/// The operation that moves rows between files and changes none.
+pub const COMPACTION: &str = "OPTIMIZE";
 pub const VECTORS: &str = "deletionVectors";
 const ZONELESS: &str = "timestampNtz";
 
@@ -69,6 +72,73 @@ pub fn check_writable(snapshot: &Snapshot) -> Result<()> {
 }
 
 impl Commit {
+    /// A commit that changes nothing yet.
+    pub fn new(
+        folder: PathBuf,
+        workshop: PathBuf,
+        base: Option<Arc<Snapshot>>,
+        table: Table,
+        partition_columns: Vec<String>,
+    ) -> Self {
+        let (added, removed, pending, applied, checkpoint) = Default::default();
+        Self {
+            folder,
+            workshop,
+            base,
+            table,
+            partition_columns,
+            operation: "WRITE",
+            added,
+            removed,
+            pending,
+            applied,
+            checkpoint,
+        }
+    }
+
+    /// The positions of the columns that the data files hold: all but a partition's.
+    pub fn in_files(&self) -> Vec<usize> {
+        (0..self.table.columns.len())
+            .filter(|&at| !self.partition_columns.contains(&self.table.columns[at].name))
+            .collect()
+    }
+
+    /// New data files, in the workshop.
+    pub fn output(&self) -> ParquetOutput {
+        let (folder, id) = (self.workshop.clone(), uuid::Uuid::new_v4());
+        let name = move |number| folder.join(format!("part-{number:05}-{id}.snappy.parquet"));
+        ParquetOutput::new(
+            Table { key: Vec::new(), ..schema::stored(&self.table).project(&self.in_files()) },
+            FILE_BYTES,
+            name,
+        )
+    }
+
+    /// Ends an output and adds its files. Returns them as they can be read before the commit.
+    pub fn add(&mut self, output: ParquetOutput, partition: Partition) -> Result<Vec<DataFile>> {
+        let plain = |text: &str| text.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "_");
+        let folder: String = partition
+            .iter()
+            .map(|(column, value)| format!("{}={}/", plain(column), plain(value.as_deref().unwrap_or_default())))
+            .collect();
+        let (arrow, stored) = (output.schema().clone(), schema::stored(&self.table).project(&self.in_files()));
+        let add = |Written { file, metadata }| {
+            let path = format!("{folder}{}", file.path().file_name().unwrap_or_default().to_string_lossy());
+            let size = file.path().metadata().context(|| file.writing())?.len() as i64;
+            let (statistics, waiting) = (Some(statistics::of(&stored, &arrow, &metadata)), file.path().to_owned());
+            self.added.push(LogFile {
+                path: path.clone(),
+                partition: partition.clone(),
+                size,
+                statistics,
+                vector: None,
+            });
+            self.pending.push((file, path));
+            Ok(DataFile { constants: partition.clone(), ..DataFile::whole(waiting) })
+        };
+        output.finish(false)?.into_iter().map(add).collect()
+    }
+
     /// The `protocol` action, if the table needs a feature that it lacks.
     fn protocol(&self) -> Option<Value> {
         let known = self.base.as_ref().map(|base| &base.protocol);
@@ -103,7 +173,13 @@ impl Commit {
         properties.insert(KEY.to_owned(), json!(self.table.key).to_string());
         properties.extend(self.checkpoint.as_ref().map(|(flow, state)| (checkpoint_property(flow), state.clone())));
         properties.extend(self.has_vectors().then(|| ("delta.enableDeletionVectors".to_owned(), "true".to_owned())));
+        self.base.iter().for_each(|base| expiry::shorten_for_stream(base, &mut properties));
         let mut metadata = match &self.base {
+            Some(base) if base.table.columns != self.table.columns => {
+                let mut metadata = base.metadata.clone();
+                metadata["schemaString"] = json!(schema::to_json(&self.table)?.to_string());
+                metadata
+            }
             Some(base) if base.properties == properties => return Ok(None),
             Some(base) => base.metadata.clone(),
             None => json!({
@@ -120,7 +196,7 @@ impl Commit {
 
     /// Writes the entry, still out of sight. `None` if it would change nothing.
     pub fn entry(&self) -> Result<Option<Pending>> {
-        let now = chrono::Utc::now().timestamp_millis();
+        let (now, data_change) = (chrono::Utc::now().timestamp_millis(), self.operation != COMPACTION);
         let mut actions = Vec::from_iter(self.protocol().map(|protocol| json!({"protocol": protocol})));
         actions.extend(self.metadata(now)?.map(|metadata| json!({"metaData": metadata})));
         actions.extend(self.removed.iter().cloned().map(|LogFile { path, partition, size, vector, .. }| {
@@ -133,7 +209,7 @@ impl Commit {
                 deletion_vector: vector,
                 ..Remove::default()
             };
-            json!(Action::Remove(Remove { data_change: true, extended_file_metadata: Some(true), ..remove }))
+            json!(Action::Remove(Remove { data_change, extended_file_metadata: Some(true), ..remove }))
         }));
         actions.extend(self.added.iter().cloned().map(|LogFile { path, partition, size, statistics, vector }| {
             let add = Add {
@@ -144,7 +220,7 @@ impl Commit {
                 deletion_vector: vector,
                 ..Add::default()
             };
-            json!(Action::Add(Add { data_change: true, modification_time: now, ..add }))
+            json!(Action::Add(Add { data_change, modification_time: now, ..add }))
         }));
         if actions.is_empty() {
             return Ok(None);
@@ -155,7 +231,8 @@ impl Commit {
         Pending::holding(self.workshop.join("commit"), lines.as_bytes()).map(Some)
     }
 
-    pub fn publish(self, entry: Pending) -> Result<()> {
+    /// Returns the new version.
+    pub fn publish(self, entry: Pending) -> Result<u64> {
         let (version, log_folder) =
             (self.base.as_ref().map_or(0, |base| base.version + 1), self.folder.join(log::FOLDER));
         let mut folders = BTreeSet::new();
@@ -171,7 +248,7 @@ impl Commit {
         failpoint::reach("before-commit");
         match std::fs::hard_link(entry.path(), log::entry(&self.folder, version)) {
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                return Err(Error::failed(format!("another program changed {} during the run", self.table.name))
+                return Err(Error::passing(format!("another program changed {} during the run", self.table.name))
                     .hint("run again"));
             }
             linked => linked.context(|| format!("cannot write in {}", log_folder.display()))?,
@@ -182,6 +259,6 @@ impl Commit {
             // The commit stands, and the table is whole without a checkpoint.
             let _ = log::write_checkpoint(&self.folder, version);
         }
-        Ok(())
+        Ok(version)
     }
 }

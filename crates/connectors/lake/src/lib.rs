@@ -4,7 +4,9 @@
 //! they must be synced to disk, written on all cores, and able to carry deletion vectors.
 
 mod commit;
+mod expiry;
 mod log;
+mod rewrite;
 mod schema;
 mod stage;
 mod statistics;
@@ -14,24 +16,27 @@ mod vectors;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use towpath_core::{Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction, text};
-use towpath_files::disk;
 use towpath_files::parquet::ParquetScan;
+use towpath_files::{disk, memo};
 
 use log::Snapshot;
 
 pub struct Lake {
     folder: PathBuf,
     deletion_vectors: bool,
+    /// How long a replaced version stays readable, if the user has said.
+    retention: Option<Duration>,
     /// Replaying a log is slow beside checking that it has not grown.
     snapshots: Mutex<HashMap<PathBuf, Arc<Snapshot>>>,
 }
 
 impl Lake {
-    pub fn new(folder: PathBuf, deletion_vectors: bool) -> Self {
-        Self { folder, deletion_vectors, snapshots: Mutex::default() }
+    pub fn new(folder: PathBuf, deletion_vectors: bool, retention: Option<Duration>) -> Self {
+        Self { folder, deletion_vectors, retention, snapshots: Mutex::default() }
     }
 
     pub fn is_table(folder: &Path) -> bool {
@@ -87,6 +92,14 @@ impl Source for Lake {
 impl Target for Lake {
     fn system(&self) -> Option<&'static str> {
         None
+    }
+
+    fn identity(&self) -> Result<String> {
+        memo::identity(&self.folder)
+    }
+
+    fn memo(&self, name: &TableName) -> Result<Option<String>> {
+        memo::read(&self.folder, name)
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

@@ -21,12 +21,15 @@ pub const FORMAT: (&str, &str) = ("towpath.format", "1");
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("threads can be started"));
 
+/// The value of each partition column.
+pub type Partition = HashMap<String, Option<String>>;
+
 /// One data file in the log.
 #[derive(Debug, Clone)]
 pub struct LogFile {
     /// Relative to the table.
     pub path: String,
-    pub partition: HashMap<String, Option<String>>,
+    pub partition: Partition,
     pub size: i64,
     pub statistics: Option<String>,
     pub vector: Option<DeletionVectorDescriptor>,
@@ -50,7 +53,7 @@ pub fn entry(folder: &Path, version: u64) -> PathBuf {
     folder.join(FOLDER).join(format!("{version:020}.json"))
 }
 
-fn committed(folder: &Path, version: u64) -> Option<SystemTime> {
+pub fn committed(folder: &Path, version: u64) -> Option<SystemTime> {
     entry(folder, version).metadata().and_then(|file| file.modified()).ok()
 }
 

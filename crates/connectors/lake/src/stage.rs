@@ -1,22 +1,24 @@
 //! Turns one load into the files that a commit adds and removes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::{RecordBatch, Scalar};
 use arrow::compute::kernels::cmp::not_distinct;
+use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use towpath_core::prints::Prints;
-use towpath_core::{Applied, Context, Error, Flaw, Mode, Part, Result, ScanRequest, Stage, Table, Write, text};
+use towpath_core::{
+    Applied, ColumnView, Error, Filter, Flaw, Mode, Part, Result, ScanRequest, Stage, Table, Write, text,
+};
 use towpath_files::disk::{self, Pending};
-use towpath_files::merge::{Merge, Placement};
-use towpath_files::parquet::{self, DataFile, ParquetOutput, Written};
+use towpath_files::merge::{Merge, Placement, keep};
+use towpath_files::parquet::{self, DataFile, ParquetOutput};
 
 use crate::commit::Commit;
 use crate::log::LogFile;
 use crate::transaction::LakeTransaction;
 use crate::{schema, statistics, vectors};
 
-const FILE_BYTES: usize = 128 << 20;
 /// A file is rewritten once one row in this many is dead. Until then a deletion vector marks them.
 const REWRITE_AT_ONE_IN: u64 = 3;
 /// A stored row's number is its file's above these bits, and its position in the file below them.
@@ -25,19 +27,26 @@ const POSITION_BITS: u32 = 40;
 pub struct LakeStage<'a> {
     transaction: &'a LakeTransaction<'a>,
     mode: Mode,
+    is_unique: bool,
     layout: Table,
     placement: Placement,
     /// The columns that the data files hold: all but a partition's.
     in_files: Vec<usize>,
     output: ParquetOutput,
+    /// The position of the partition column, if the rows have more than one value in it. They go to `days`.
+    routed_by: Option<usize>,
+    days: Mutex<BTreeMap<Option<String>, ParquetOutput>>,
     merge: Option<Merge>,
     commit: Commit,
 }
 
 impl<'a> LakeStage<'a> {
-    pub fn create(transaction: &'a LakeTransaction<'a>, Write { table: incoming, mode, .. }: Write) -> Result<Self> {
+    pub fn create(
+        transaction: &'a LakeTransaction<'a>,
+        Write { table: incoming, mode, partition_by, is_unique, .. }: Write,
+    ) -> Result<Self> {
         let (base, workshop) = transaction.claimed(&incoming.name)?;
-        let slice_column = if let Mode::Slice { column, .. } = &mode { Some(column) } else { None };
+        let slice_column = if let Mode::Slice { column, .. } = &mode { Some(column) } else { partition_by.as_ref() };
         let (mut table, partition_columns) = match &base {
             Some(base) => (base.table.clone(), base.partition_columns.clone()),
             None => (
@@ -59,33 +68,35 @@ impl<'a> LakeStage<'a> {
             )));
         }
         let placement = Placement::new(schema::stored(&table), &layout)?;
-        let in_files: Vec<_> =
-            (0..table.columns.len()).filter(|&at| !partition_columns.contains(&table.columns[at].name)).collect();
-        let (folder, id) = (workshop.clone(), uuid::Uuid::new_v4());
-        let name = move |number| folder.join(format!("part-{number:05}-{id}.snappy.parquet"));
-        let output =
-            ParquetOutput::new(Table { key: Vec::new(), ..placement.whole.project(&in_files) }, FILE_BYTES, name);
         let has_rows = base.as_ref().is_some_and(|base| !base.files.is_empty());
         let merge = (has_rows && matches!(mode, Mode::Merge { .. }))
             .then(|| Merge::new(layout.clone(), placement.clone(), false))
             .transpose()?;
-        let (added, removed, pending, applied, checkpoint) = Default::default();
-        let (folder, operation) =
-            (disk::table_path(&transaction.lake.folder, &table.name)?, if merge.is_some() { "MERGE" } else { "WRITE" });
-        let commit = Commit {
-            folder,
+        let routed_by = partition_columns
+            .first()
+            .filter(|_| partition_by.is_some())
+            .map(|column| table.require(column))
+            .transpose()?;
+        let mut commit = Commit::new(
+            disk::table_path(&transaction.lake.folder, &table.name)?,
             workshop,
             base,
             table,
             partition_columns,
-            operation,
-            added,
-            removed,
-            pending,
-            applied,
-            checkpoint,
-        };
-        Ok(Self { transaction, mode, layout, placement, in_files, output, merge, commit })
+        );
+        commit.operation = if merge.is_some() { "MERGE" } else { commit.operation };
+        let (in_files, output, days) = (commit.in_files(), commit.output(), Mutex::default());
+        Ok(Self { transaction, mode, is_unique, layout, placement, in_files, output, routed_by, days, merge, commit })
+    }
+
+    /// Adds each row to the files of its own day.
+    fn route(&self, rows: &RecordBatch, column: usize) -> Result<()> {
+        let view = ColumnView::new(rows.column(column), self.placement.whole.columns[column].ty);
+        let firsts: BTreeMap<_, _> = (0..rows.num_rows()).map(|row| (view.ordinal(row), row)).collect();
+        firsts.into_iter().try_for_each(|(day, first)| {
+            let own = keep(&rows.project(&self.in_files)?, (0..rows.num_rows()).map(|row| view.ordinal(row) == day))?;
+            self.days.lock().entry(view.text(first)).or_insert_with(|| self.commit.output()).push(own)
+        })
     }
 
     /// Gives `each` the live rows of `files`, with these of the table's columns, and their numbers.
@@ -93,9 +104,10 @@ impl<'a> LakeStage<'a> {
         &self,
         files: &[DataFile],
         columns: &[usize],
+        filter: &Filter,
         each: &mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>,
     ) -> Result<()> {
-        let request = ScanRequest::columns(&self.placement.whole, columns);
+        let request = ScanRequest { filter: filter.clone(), ..ScanRequest::columns(&self.placement.whole, columns) };
         files.iter().zip(0u64..).try_for_each(|(file, number)| {
             file.read_positions(&request, |rows, positions| {
                 if request.findings.has_revisions() {
@@ -133,7 +145,9 @@ impl<'a> LakeStage<'a> {
                 let file = LogFile { statistics, vector: Some(vector), ..logged[at].clone() };
                 Some(Marked { file, vector: (Pending::holding(self.commit.workshop.join(&name), &bytes)?, name) })
             } else {
-                self.read(std::slice::from_ref(file), &self.in_files, &mut |rows, _| part.write_all(&rows))?;
+                self.read(std::slice::from_ref(file), &self.in_files, &Filter::default(), &mut |rows, _| {
+                    part.write_all(&rows)
+                })?;
                 None
             };
             retired.push((logged[at].clone(), marked));
@@ -147,7 +161,7 @@ impl<'a> LakeStage<'a> {
             Scalar::new(text::repeated(Some(value), self.placement.whole.columns[column].ty, 1)?),
             RoaringTreemap::new(),
         );
-        self.read(files, &[column], &mut |rows, numbers| {
+        self.read(files, &[column], &Filter::default(), &mut |rows, numbers| {
             found.extend(not_distinct(rows.column(0), &value)?.values().set_indices().map(|row| numbers[row]));
             Ok(())
         })?;
@@ -178,7 +192,8 @@ impl<'a> LakeStage<'a> {
             },
             (Mode::Merge { delete_missing }, Some(merge)) => {
                 let mut files = data_files()?;
-                let difference = merge.compare(&|each| self.read(&files, &self.in_files, each), *delete_missing)?;
+                let difference =
+                    merge.compare(&|filter, each| self.read(&files, &self.in_files, filter, each), *delete_missing)?;
                 let retired = self.retire(&base.files, &mut files, &difference.stale, &mut *part)?;
                 difference.fresh_rows(|rows| part.write_all(&rows))?;
                 applied = difference.applied;
@@ -236,54 +251,29 @@ impl Stage for LakeStage<'_> {
         })
     }
 
+    fn remove(&self, keys: &RecordBatch) -> Result<()> {
+        self.merge.as_ref().map_or(Ok(()), |merge| merge.remove(keys.columns()))
+    }
+
     fn seal(mut self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
         self.settle_stored()?;
-        let Self { transaction, mode, placement, in_files, output, mut commit, .. } = *self;
-        let partition: HashMap<_, _> = match &mode {
-            Mode::Slice { value, .. } => {
-                commit.partition_columns.iter().map(|column| (column.clone(), Some(value.clone()))).collect()
-            }
-            _ => HashMap::new(),
-        };
-        let is_plain = |letter: char| letter.is_alphanumeric() || "-_".contains(letter);
-        let folder: String = partition
-            .iter()
-            .map(|(column, value)| {
-                [column.as_str(), value.as_deref().unwrap_or_default()]
-                    .map(|text| text.replace(|letter| !is_plain(letter), "_"))
-                    .join("=")
-                    + "/"
-            })
-            .collect();
-        let (schema, stored) = (output.schema().clone(), placement.whole.project(&in_files));
-        let written = output.finish(false)?;
+        let Self { transaction, mode, is_unique, placement, output, days, mut commit, .. } = *self;
+        let columns = commit.partition_columns.clone();
+        let partition = |value: Option<String>| columns.iter().map(|column| (column.clone(), value.clone())).collect();
+        let slice = if let Mode::Slice { value, .. } = &mode { Some(value.clone()) } else { None };
+        let mut written = commit.add(output, partition(slice))?;
+        for (day, output) in days.into_inner() {
+            written.extend(commit.add(output, partition(day))?);
+        }
 
         let key = &placement.whole.key;
         let may_collide = mode == Mode::Append || matches!(&mode, Mode::Slice { column, .. } if !key.contains(column));
-        if let Some(base) = commit.base.as_ref().filter(|_| may_collide && !key.is_empty()) {
+        if let Some(base) = commit.base.as_ref().filter(|_| may_collide && !is_unique && !key.is_empty()) {
             let staying =
                 base.files.iter().filter(|file| !commit.removed.iter().any(|removed| removed.path == file.path));
             let mut files = staying.map(|file| base.data_file(file)).collect::<Result<Vec<_>>>()?;
-            files.extend(
-                written.iter().map(|new| DataFile {
-                    constants: partition.clone(),
-                    ..DataFile::whole(new.file.path().to_owned())
-                }),
-            );
+            files.append(&mut written);
             check_unique(&placement.whole, &files)?;
-        }
-        for Written { file, metadata } in written {
-            let path = format!("{folder}{}", file.path().file_name().unwrap_or_default().to_string_lossy());
-            let size = file.path().metadata().context(|| file.writing())?.len() as i64;
-            let statistics = Some(statistics::of(&stored, &schema, &metadata));
-            commit.added.push(LogFile {
-                path: path.clone(),
-                partition: partition.clone(),
-                size,
-                statistics,
-                vector: None,
-            });
-            commit.pending.push((file, path));
         }
         commit.checkpoint = checkpoint;
         let entry = commit.entry()?;
@@ -299,7 +289,11 @@ struct LakePart<'a> {
 
 impl Part for LakePart<'_> {
     fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>> {
-        self.inner.write(&self.stage.placement.with_nulls(rows)?.project(&self.stage.in_files)?)
+        let rows = self.stage.placement.with_nulls(rows)?;
+        match self.stage.routed_by {
+            Some(column) => self.stage.route(&rows, column).map(|()| Vec::new()),
+            None => self.inner.write(&rows.project(&self.stage.in_files)?),
+        }
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -3,18 +3,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use towpath_core::{Applied, Context, Error, FileLock, Result, Stage, Table, TableName, Transaction, Write};
+use towpath_core::{
+    Alteration, Applied, Context, Error, FileLock, Memo, Result, Stage, Table, TableName, Transaction, Write,
+};
 use towpath_files::disk::{self, Pending};
+use towpath_files::memo;
 
-use crate::Lake;
 use crate::commit::{self, Commit};
 use crate::log::Snapshot;
 use crate::stage::LakeStage;
+use crate::{Lake, expiry, rewrite};
 
 pub struct LakeTransaction<'a> {
     pub lake: &'a Lake,
     pub sealed: Mutex<Vec<(Commit, Option<Pending>)>>,
     claims: Mutex<HashMap<TableName, Claim>>,
+    memo: Mutex<Option<Memo>>,
 }
 
 struct Claim {
@@ -32,7 +36,33 @@ impl Drop for Claim {
 
 impl<'a> LakeTransaction<'a> {
     pub fn new(lake: &'a Lake) -> Self {
-        Self { lake, sealed: Mutex::default(), claims: Mutex::default() }
+        Self { lake, sealed: Mutex::default(), claims: Mutex::default(), memo: Mutex::default() }
+    }
+
+    /// Commits what `change` makes of a claimed table as it is now, and returns the table after that.
+    fn amend(
+        &self,
+        name: &TableName,
+        change: impl FnOnce(Commit, &Snapshot) -> Result<Commit>,
+    ) -> Result<Arc<Snapshot>> {
+        let current = || self.lake.snapshot(name)?.ok_or_else(|| Error::failed(format!("{name} is gone")));
+        let (base, workshop) = (current()?, self.claimed(name)?.1);
+        let commit = Commit::new(
+            base.folder.clone(),
+            workshop,
+            Some(base.clone()),
+            base.table.clone(),
+            base.partition_columns.clone(),
+        );
+        let commit = change(commit, &base)?;
+        commit.entry()?.map(|entry| commit.publish(entry)).transpose()?;
+        current()
+    }
+
+    fn tidy(&self, name: &TableName, compacts: bool) -> Result<()> {
+        let table = if compacts { Some(self.amend(name, rewrite::compact)?) } else { self.lake.snapshot(name)? };
+        let is_due = |table: &Arc<Snapshot>| table.version % commit::CHECKPOINT_EVERY <= u64::from(compacts);
+        table.filter(is_due).map_or(Ok(()), |table| expiry::expire(&table, self.lake.retention))
     }
 
     /// A claimed table as it was when claimed, and its workshop.
@@ -65,16 +95,38 @@ impl Transaction for LakeTransaction<'_> {
         Ok(self.claimed(name)?.0.and_then(|base| base.properties.get(&commit::checkpoint_property(flow)).cloned()))
     }
 
+    fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<Table> {
+        let altered = self.amend(&table.name, |commit, base| rewrite::alter(commit, base, alterations))?;
+        self.claims.lock().entry(table.name.clone()).and_modify(|claim| claim.base = Some(altered.clone()));
+        Ok(altered.table.clone())
+    }
+
+    fn keep_memo(&self, memo: Memo) {
+        *self.memo.lock() = Some(memo);
+    }
+
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>> {
         Ok(Box::new(LakeStage::create(self, write)?))
     }
 
     fn commit(self: Box<Self>) -> Result<Vec<(TableName, Applied)>> {
         let sealed = std::mem::take(&mut *self.sealed.lock());
-        let publish = |(commit, entry): (Commit, Option<Pending>)| {
-            let outcome = (commit.table.name.clone(), commit.applied);
-            entry.map(|entry| commit.publish(entry)).transpose().map(|_| outcome)
-        };
-        sealed.into_iter().map(publish).collect()
+        let (mut outcomes, mut untidy) = (Vec::new(), Vec::new());
+        for (commit, entry) in sealed {
+            outcomes.push((commit.table.name.clone(), commit.applied));
+            let Some(entry) = entry else { continue };
+            let stored = commit.base.iter().flat_map(|base| &base.files);
+            let staying = stored.filter(|file| !commit.removed.iter().any(|removed| removed.path == file.path));
+            let (name, is_crowded) =
+                (commit.table.name.clone(), !rewrite::crowded(staying.chain(&commit.added)).is_empty());
+            let is_summed_up = commit.base.is_some() & (commit.publish(entry)? % commit::CHECKPOINT_EVERY == 0);
+            untidy.extend((is_crowded || is_summed_up).then_some((name, is_crowded)));
+        }
+        self.memo.lock().take().map(|kept| memo::write(&self.lake.folder, kept)).transpose()?;
+        for (name, is_crowded) in untidy {
+            // The load stands, and the next one tries again.
+            let _ = self.tidy(&name, is_crowded);
+        }
+        Ok(outcomes)
     }
 }

@@ -10,6 +10,18 @@ use crate::types;
 const DENIED: [u16; 2] = [1142, 1143];
 const NO_SUCH_TABLE: [u16; 2] = [1146, 1049];
 
+/// Whether the last statement failed for a table that is gone, or that this user may not see.
+pub fn is_out_of_sight(client: &Client) -> bool {
+    DENIED.contains(&client.error_code) || NO_SUCH_TABLE.contains(&client.error_code)
+}
+
+/// The statement that gives this user a privilege.
+pub fn grant(client: &mut Client, privilege: &str, on: &str) -> Result<String> {
+    let user = client.value("SELECT CURRENT_USER()")?.unwrap_or_default();
+    let (name, host) = user.rsplit_once('@').unwrap_or((&user, "%"));
+    Ok(format!("run GRANT {privilege} ON {on} TO {}@{}", MySql::string(name), MySql::string(host)))
+}
+
 pub fn schema(schema: Option<&str>) -> String {
     schema.map_or("DATABASE()".to_owned(), MySql::string)
 }

@@ -56,6 +56,16 @@ impl Client {
         Ok(client)
     }
 
+    /// The connection, for a command after which it serves no other.
+    pub fn into_stream(mut self, command: &[u8]) -> Result<Self> {
+        self.status = None;
+        self.packets.command(command[0], &command[1..]).map(|()| self)
+    }
+
+    pub fn packets(&mut self) -> &mut Packets {
+        &mut self.packets
+    }
+
     fn failure(&mut self, packet: &[u8]) -> Option<Error> {
         let (code, message) = error_parts(packet)?;
         // An error does not say whether a transaction is still open.

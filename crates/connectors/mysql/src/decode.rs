@@ -35,7 +35,9 @@ enum Read {
     },
     Bits,
     Decimal(u8, u8),
-    Date,
+    Date {
+        has_time: bool,
+    },
     Duration,
     Bytes,
     /// Text that has to be parsed.
@@ -57,9 +59,9 @@ impl Read {
             (Some(MYSQL_TYPE_LONGLONG), _) => integer(8),
             (Some(MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE), _) => None,
             (Some(MYSQL_TYPE_BIT), _) => ty.digits().map(|_| Self::Bits),
-            (Some(MYSQL_TYPE_DATE | MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP), _) => {
-                (ty.has_date() || ty == Type::Text).then_some(Self::Date)
-            }
+            (Some(MYSQL_TYPE_DATE | MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP), _) => (ty.has_date()
+                || ty == Type::Text)
+                .then_some(Self::Date { has_time: wire.code != Some(MYSQL_TYPE_DATE) }),
             (Some(MYSQL_TYPE_TIME), _) => (ty == Type::Duration).then_some(Self::Duration),
             (_, Type::Decimal(precision, scale)) => Some(Self::Decimal(precision, scale)),
             _ if ty.is_carried_as_text() || ty == Type::Binary => Some(Self::Bytes),
@@ -70,9 +72,9 @@ impl Read {
 
 /// A date and time as the server has it, which need not exist.
 #[derive(Clone, Copy, PartialEq, Default)]
-struct Stamp {
-    date: [u32; 3],
-    micros: i64,
+pub struct Stamp {
+    pub date: [u32; 3],
+    pub micros: i64,
 }
 
 impl Stamp {
@@ -87,10 +89,38 @@ impl Stamp {
         }
     }
 
-    fn write(self, out: &mut Vec<u8>) {
+    /// Pushes a date that the calendar has into a column of dates or times.
+    #[inline]
+    pub fn push(self, builder: &mut ColumnBuilder) -> Option<()> {
+        let days = times::days(self.date[0], self.date[1], self.date[2])?;
+        match builder.ty() {
+            Type::Date => builder.push_i32(days),
+            _ => builder.push_i64(i64::from(days) * times::DAY + self.micros),
+        }
+        Some(())
+    }
+
+    pub fn spelled(self, has_time: bool) -> String {
+        let mut spelled = Vec::new();
+        self.write(has_time, &mut spelled);
+        String::from_utf8_lossy(&spelled).into_owned()
+    }
+
+    /// Why a row with a date that no calendar has cannot be loaded.
+    pub fn flaw(self, row: usize, column: usize) -> Flaw {
+        let spelled = self.spelled(self.micros != 0);
+        Flaw {
+            row,
+            column: Some(column),
+            reason: format!("'{spelled}' is no date in the calendar"),
+            original: Some(spelled),
+        }
+    }
+
+    fn write(self, has_time: bool, out: &mut Vec<u8>) {
         let [year, month, day] = self.date;
         let _ = write!(out, "{year:04}-{month:02}-{day:02}");
-        if self.micros != 0 {
+        if has_time {
             out.push(b' ');
             times::write_duration(self.micros, out);
         }
@@ -103,6 +133,11 @@ fn clock(bytes: &[u8]) -> i64 {
     let &[hours, minutes, seconds, ref fraction @ ..] = bytes else { return 0 };
     let seconds = (i64::from(hours) * 60 + i64::from(minutes)) * 60 + i64::from(seconds);
     seconds * times::SECOND + fraction.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes).into())
+}
+
+/// What a run's record calls them.
+pub fn zero_dates(column: &Column) -> String {
+    format!("zero dates in `{}` read as NULL", column.name)
 }
 
 pub struct Decoder<'a> {
@@ -177,16 +212,13 @@ impl<'a> Decoder<'a> {
                     };
                     builder.push_with(|out| times::write_duration(micros, out));
                 }
-                Read::Date => {
+                Read::Date { has_time } => {
                     let stamp = Stamp::read(take_string(&mut rest)?);
-                    match (builder.ty(), times::days(stamp.date[0], stamp.date[1], stamp.date[2])) {
-                        (Type::Text, _) => builder.push_with(|out| stamp.write(out)),
-                        (Type::Date, Some(days)) => builder.push_i32(days),
-                        (_, Some(days)) => builder.push_i64(i64::from(days) * times::DAY + stamp.micros),
-                        (_, None) => {
-                            builder.push_null();
-                            self.odd_dates.push((at, stamp));
-                        }
+                    if builder.ty() == Type::Text {
+                        builder.push_with(|out| stamp.write(has_time, out));
+                    } else if stamp.push(builder).is_none() {
+                        builder.push_null();
+                        self.odd_dates.push((at, stamp));
                     }
                 }
             }
@@ -201,16 +233,12 @@ impl<'a> Decoder<'a> {
         if self.request.bound_for == Some(MySql::SYNTAX.system) {
             findings.revise(Column { ty: Type::Text, ..column.clone() });
         } else if stamp == Stamp::default() {
-            findings.count(format!("zero dates in `{}` read as NULL", column.name), 1);
+            findings.count(zero_dates(column), 1);
             if !column.nullable {
                 findings.revise(Column { nullable: true, ..column.clone() });
             }
         } else {
-            let mut spelled = Vec::new();
-            stamp.write(&mut spelled);
-            let spelled = String::from_utf8_lossy(&spelled).into_owned();
-            let reason = format!("'{spelled}' is no date in the calendar");
-            self.batch.flaws.push(Flaw { row: self.batch.rows(), column: Some(at), reason, original: Some(spelled) });
+            self.batch.flaws.push(stamp.flaw(self.batch.rows(), at));
         }
     }
 
@@ -219,7 +247,8 @@ impl<'a> Decoder<'a> {
     }
 }
 
-fn push_integer(builder: &mut ColumnBuilder, value: i128) {
+#[inline]
+pub fn push_integer(builder: &mut ColumnBuilder, value: i128) {
     match builder.ty() {
         Type::Int16 | Type::Int32 => builder.push_i32(value as i32),
         Type::Int64 => builder.push_i64(value as i64),

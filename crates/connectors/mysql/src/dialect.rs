@@ -1,8 +1,8 @@
 use std::sync::OnceLock;
 
-use towpath_core::{Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
+use towpath_core::{Alteration, Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
 use towpath_sql::net::Address;
-use towpath_sql::{Dialect, Pool, References, Session, Snapshot, Syntax};
+use towpath_sql::{Deletes, Dialect, Pool, References, Session, Snapshot, Syntax, definition};
 
 use crate::client::Client;
 use crate::{catalog, split, types};
@@ -31,15 +31,19 @@ impl Dialect for MySql {
         system: "MySQL",
         quote: '`',
         name_bytes: usize::MAX,
+        identity: "SELECT DATABASE(), @@server_id /*!50700 , @@server_uuid */ /*M! , @@datadir, @@port */",
         begin: "BEGIN",
+        read_uncommitted: Some("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"),
         unlock: Some("SELECT RELEASE_ALL_LOCKS()"),
         null_safe_equal: ["", " <=> ", ""],
         create_scratch: "CREATE TABLE",
         insert_option: "",
         never_skip: "",
         table_options: " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4",
+        long_text: "LONGTEXT COLLATE utf8mb4_bin",
         on_same_id: "ON DUPLICATE KEY UPDATE",
         updates_by_join: true,
+        deletes: Deletes::Joined,
         analyze: None,
         stages_privately: false,
         times_are_text: false,
@@ -100,6 +104,25 @@ impl Dialect for MySql {
 
     fn check_writable(&self, client: &mut Client, name: &TableName) -> Result<()> {
         catalog::check_transactional(client, name)
+    }
+
+    fn alter(&self, client: &mut Client, table: &Table, alterations: &[Alteration]) -> Result<()> {
+        let (name, mut altered) = (Self::table(&table.name), table.clone());
+        for alteration in alterations {
+            alteration.apply(&mut altered)?;
+            let modify = |column: &str| {
+                Ok::<_, Error>(format!("MODIFY {}", definition::<Self>(&altered.columns[altered.require(column)?])))
+            };
+            let change = match alteration {
+                Alteration::Add(column) => format!("ADD {}", definition::<Self>(column)),
+                Alteration::Rename { from, to } => {
+                    format!("RENAME COLUMN {} TO {}", Self::quote(from), Self::quote(to))
+                }
+                Alteration::Widen(Column { name, .. }) | Alteration::AllowNull(name) => modify(name)?,
+            };
+            client.execute(&format!("ALTER TABLE {name} {change}"))?;
+        }
+        Ok(())
     }
 
     fn snapshot<'a>(&self, pool: &'a Pool<Self>, request: &ScanRequest) -> Result<Snapshot<'a, Self>> {

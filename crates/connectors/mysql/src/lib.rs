@@ -1,13 +1,18 @@
 //! MySQL and MariaDB. Rows are read from the binary protocol's packets, and written by LOAD DATA LOCAL.
 
+mod binlog;
+mod capture;
+mod cascades;
 mod catalog;
 mod client;
+mod ddl;
 mod decode;
 mod dialect;
 mod load;
 mod login;
 mod packets;
 mod split;
+mod triggers;
 mod types;
 
 use towpath_core::{Connector, Result};

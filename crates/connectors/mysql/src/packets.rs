@@ -1,6 +1,6 @@
 //! The framing of the protocol. Packets are lent from the socket's buffer, which no library offers.
 
-use towpath_core::{Error, Result};
+use towpath_core::{Error, ErrorKind, Result};
 use towpath_sql::net::Wire;
 
 /// A payload of this size or more goes on in the next packet.
@@ -84,6 +84,12 @@ pub fn take_string<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..length)
 }
 
+/// Takes a little-endian integer of so many bytes from the front of `bytes`.
+#[inline]
+pub fn take_number(bytes: &mut &[u8], width: usize) -> Option<u64> {
+    Some(bytes.split_off(..width)?.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+}
+
 pub fn garbled() -> Error {
     Error::failed("the server sent a packet that cannot be read")
 }
@@ -99,7 +105,10 @@ pub fn error_parts(packet: &[u8]) -> Option<(u16, &[u8])> {
 }
 
 pub fn server_error(code: u16, message: &[u8]) -> Error {
-    let error = Error::failed(String::from_utf8_lossy(message));
+    // Too many connections, a shutdown, a lock that is held, a deadlock, or a killed session.
+    let is_passing = [1040, 1053, 1205, 1213, 1317, 1412, 1927, 3169, 4031].contains(&code);
+    let error =
+        Error::new(if is_passing { ErrorKind::Passing } else { ErrorKind::Failed }, String::from_utf8_lossy(message));
     match code {
         1045 | 1698 => error.hint("check the user and the password in the URL"),
         1142 | 1044 => {

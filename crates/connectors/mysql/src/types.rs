@@ -33,6 +33,10 @@ pub fn type_name(column: &Column) -> &str {
     first_word(own(column))
 }
 
+pub fn is_unsigned(column: &Column) -> bool {
+    own(column).contains(" unsigned")
+}
+
 /// A declaration's type and its collation.
 pub fn split_collation(declaration: &str) -> (&str, Option<&str>) {
     match declaration.rsplit_once(COLLATE) {

@@ -1,6 +1,6 @@
 //! What the server's catalogs say about tables.
 
-use towpath_core::{Column, Result, Table, TableName};
+use towpath_core::{Column, Error, Result, Table, TableName};
 use towpath_sql::{Dialect, References, Session};
 
 use crate::client::Client;
@@ -28,7 +28,8 @@ pub fn tables(client: &mut Client, name: Option<&str>) -> Result<Vec<String>> {
 
 pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> {
     let found = format!(
-        "SELECT oid, reltuples::bigint, relhassubclass AND relkind = 'r' FROM pg_class WHERE oid = {} AND relkind IN ('r', 'p', 'v', 'm', 'f')",
+        "SELECT oid, reltuples::bigint, relhassubclass AND relkind = 'r', \
+         EXISTS (SELECT FROM pg_constraint WHERE conrelid = pg_class.oid AND contype = 'p' AND condeferrable) FROM pg_class WHERE oid = {} AND relkind IN ('r', 'p', 'v', 'm', 'f')",
         oid(name)
     );
     // The server would cut a long name, and find another table.
@@ -36,7 +37,7 @@ pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> 
         return Ok(None);
     };
     let mut table = Table::new(name.clone(), Vec::new());
-    table.estimated_rows = found[1].parse().ok();
+    (table.estimated_rows, table.defers_key) = (found[1].parse().ok(), found[3] == "t");
     let columns = client.query(&format!(
         "SELECT attname, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '', typtype = 'd', atttypid, \
          (SELECT array_position(conkey, attnum) FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p') \
@@ -60,7 +61,7 @@ pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> 
 }
 
 /// The type under a domain, and under any domain that it is built on.
-fn base_type(client: &mut Client, domain_oid: &str) -> Result<String> {
+pub fn base_type(client: &mut Client, domain_oid: &str) -> Result<String> {
     let sql = format!(
         "WITH RECURSIVE chain(type, modifier, depth) AS (SELECT {domain_oid}::oid, -1, 0 UNION ALL \
          SELECT typbasetype, typtypmod, depth + 1 FROM chain JOIN pg_type t ON t.oid = type WHERE typtype = 'd') \
@@ -76,6 +77,39 @@ pub fn references(client: &mut Client, name: &TableName) -> Result<References> {
         oid(name)
     ))?;
     Ok(References::of(&name.name, &pairs))
+}
+
+/// A query for the OIDs of a table and of its partitions.
+pub fn family(oid: &str) -> String {
+    format!("SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid})")
+}
+
+/// Refuses what neither triggers nor a publication would see all of.
+pub fn check_capturable(client: &mut Client, name: &TableName) -> Result<()> {
+    let sql = format!(
+        "SELECT relkind IN ('r', 'p'), relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid), \
+         pg_has_role(relowner, 'USAGE'), current_user FROM pg_class c WHERE oid = {}",
+        oid(name)
+    );
+    match client.query(&sql)?.concat().iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["f", ..] => {
+            Err(Error::usage(format!("{name} is not a table, so it has no changes of its own"))
+                .hint("use `capture: diff`"))
+        }
+        [_, "t", ..] => {
+            Err(Error::usage(format!("other tables inherit from {name}, and their changes are not its own"))
+                .hint("capture those tables, or use `capture: diff`"))
+        }
+        [_, _, "f", user] => Err(Error::failed(format!("only the owner of {name} can have its changes captured"))
+            .hint(format!(
+                "run GRANT {} TO {}",
+                client
+                    .value(&format!("SELECT relowner::regrole FROM pg_class WHERE oid = {}", oid(name)))?
+                    .unwrap_or_default(),
+                Postgres::quote(user)
+            ))),
+        _ => Ok(()),
+    }
 }
 
 /// Whether the server has a type. It may lack another database's enum, or its schema, or an extension.

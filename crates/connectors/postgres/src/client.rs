@@ -47,6 +47,12 @@ pub fn server_error(body: &[u8]) -> Error {
     if state.starts_with("22") || state == "23502" || state == "23514" {
         error.kind = ErrorKind::Refused;
     }
+    // A lost connection, a shutdown, too many connections, a deadlock, or a lock or a slot that is held.
+    if state.starts_with("08")
+        || ["57P01", "57P02", "57P03", "57P05", "53300", "40001", "40P01", "55P03", "55006"].contains(&&*state)
+    {
+        error.kind = ErrorKind::Passing;
+    }
     match &*state {
         "28P01" | "28000" => error.hint("check the user and the password in the URL"),
         "42501" => {
@@ -58,8 +64,9 @@ pub fn server_error(body: &[u8]) -> Error {
 }
 
 impl Client {
-    pub fn connect(address: &Address) -> Result<Self> {
-        let (wire, version) = address.connect(|tls| login::log_in(address, tls))?;
+    /// A connection that `replicates` takes the commands of logical replication too.
+    pub fn connect(address: &Address, replicates: bool) -> Result<Self> {
+        let (wire, version) = address.connect(|tls| login::log_in(address, tls, replicates))?;
         let mut client = Self { wire, version, status: Some(b'I'), out: Vec::new() };
         client.execute(SETTINGS)?;
         if version >= 14 {
@@ -67,6 +74,45 @@ impl Client {
             let _ = client.execute(SETTINGS_SINCE_14);
         }
         Ok(client)
+    }
+
+    /// Runs a command that starts a copy in both directions, which only dropping the connection ends.
+    pub fn start_copy(&mut self, command: &str) -> Result<()> {
+        self.put_query(command);
+        self.status = None;
+        self.wire.send(&self.out)?;
+        loop {
+            match next_message(&mut self.wire)? {
+                (b'W', _) => return Ok(()),
+                (b'E', body) => return Err(server_error(body)),
+                _ => {}
+            }
+        }
+    }
+
+    /// The next piece of such a copy. It is empty for a mere notice.
+    #[inline]
+    pub fn receive_copy(&mut self) -> Result<&[u8]> {
+        match next_message(&mut self.wire)? {
+            (b'd', body) => Ok(body),
+            (b'E', body) => Err(server_error(body)),
+            (b'c' | b'C', _) => Err(Error::passing("the server ended the stream")),
+            _ => Ok(&[]),
+        }
+    }
+
+    pub fn send_copy(&mut self, bytes: &[u8]) -> Result<()> {
+        self.out.clear();
+        self.put_message(b'd', |out| out.extend_from_slice(bytes));
+        self.wire.send(&self.out)
+    }
+
+    /// Ends the copy once the server has seen all that was sent, and has let go of the slot.
+    pub fn end_copy(&mut self) -> Result<()> {
+        self.wire.expect_within(std::time::Duration::from_secs(2))?;
+        self.out.clear();
+        self.put_message(b'c', |_| ());
+        self.exchange(|_, _| Ok(()))
     }
 
     fn put_message(&mut self, tag: u8, write: impl FnOnce(&mut Vec<u8>)) {

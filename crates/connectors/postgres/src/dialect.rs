@@ -1,6 +1,6 @@
-use towpath_core::{Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
+use towpath_core::{Alteration, Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
 use towpath_sql::net::Address;
-use towpath_sql::{Dialect, Pool, References, Session, Snapshot, Syntax, ranges};
+use towpath_sql::{Deletes, Dialect, Pool, References, Session, Snapshot, Syntax, definition, ranges};
 
 use crate::client::Client;
 use crate::{catalog, types};
@@ -19,6 +19,8 @@ impl Dialect for Postgres {
         system: "PostgreSQL",
         quote: '"',
         name_bytes: 63,
+        identity: "SELECT system_identifier, current_database(), current_schema() FROM pg_control_system()",
+        read_uncommitted: None,
         begin: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit TO DEFAULT; SET CONSTRAINTS ALL DEFERRED",
         unlock: Some("SELECT pg_advisory_unlock_all()"),
         null_safe_equal: ["ARRAY[", "] = ARRAY[", "]"],
@@ -26,8 +28,10 @@ impl Dialect for Postgres {
         insert_option: "OVERRIDING SYSTEM VALUE ",
         never_skip: "",
         table_options: "",
+        long_text: "TEXT",
         on_same_id: "ON CONFLICT (id) DO UPDATE SET",
         updates_by_join: false,
+        deletes: Deletes::Using,
         analyze: Some("ANALYZE"),
         stages_privately: false,
         times_are_text: false,
@@ -36,7 +40,7 @@ impl Dialect for Postgres {
     };
 
     fn connect(&self, _for_writing: bool) -> Result<Client> {
-        Client::connect(&self.address)
+        Client::connect(&self.address, false)
     }
 
     fn tables(&self, client: &mut Client, schema: Option<&str>) -> Result<Vec<String>> {
@@ -74,6 +78,32 @@ impl Dialect for Postgres {
             Some("v" | "m") => Err(Error::failed(format!("{name} is a view, not a table"))),
             _ => Ok(()),
         }
+    }
+
+    fn alter(&self, client: &mut Client, table: &Table, alterations: &[Alteration]) -> Result<()> {
+        let statements = alterations.iter().map(|alteration| {
+            let change = match alteration {
+                Alteration::Add(column) => format!("ADD {}", definition::<Self>(column)),
+                Alteration::Rename { from, to } => format!("RENAME {} TO {}", Self::quote(from), Self::quote(to)),
+                Alteration::AllowNull(name) => format!("ALTER {} DROP NOT NULL", Self::quote(name)),
+                Alteration::Widen(column) => {
+                    let (name, declared) =
+                        (Self::quote(&column.name), column.declared_in(Self::SYNTAX.system).unwrap_or_default());
+                    // A cast that is spelled out would cut text that is too long, and a float would gain digits.
+                    let using = if column.ty == Type::Text {
+                        String::new()
+                    } else {
+                        format!(" USING {name}::text::{declared}")
+                    };
+                    let was_alike = table
+                        .column(&column.name)
+                        .is_some_and(|old| old.ty.digits().is_some() && column.ty.is_number());
+                    format!("ALTER {name} TYPE {declared}{}", if was_alike { "" } else { &using })
+                }
+            };
+            format!("ALTER TABLE {} {change};", Self::table(&table.name))
+        });
+        client.execute(&statements.collect::<String>()).map(drop)
     }
 
     /// Splits by physical position, which needs no key, compares no values and cannot be skewed.
@@ -120,6 +150,8 @@ impl Dialect for Postgres {
             "inet" => format!("textin(inet_out({name}))"),
             "money" if column.ty == Type::Text => format!("{name}::numeric::text"),
             "money" => format!("{name}::numeric"),
+            // As an instant is spelled everywhere else.
+            "timestamp with time zone" if column.ty == Type::Text => format!("replace({name}::text, '+00', '+00:00')"),
             _ if column.ty.is_carried_as_text() => format!("{name}::text"),
             _ => name,
         }
@@ -137,6 +169,10 @@ impl Dialect for Postgres {
 
     fn folds(column: &Column) -> bool {
         types::type_name(column).ends_with("citext")
+    }
+
+    fn bytes(hex: &str) -> String {
+        format!("'\\x{hex}'")
     }
 
     fn create_like(staging: &TableName, target: &Table, layout: &Table) -> Option<String> {

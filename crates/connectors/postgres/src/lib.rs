@@ -1,11 +1,14 @@
 //! PostgreSQL 12 and later, by binary COPY in both directions.
 
+mod capture;
 mod catalog;
 mod client;
 mod decode;
 mod dialect;
 mod encode;
 mod login;
+mod replication;
+mod triggers;
 mod types;
 
 use towpath_core::{Connector, Result};

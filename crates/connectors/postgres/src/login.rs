@@ -10,7 +10,7 @@ use towpath_sql::net::{Address, Wire};
 use crate::client::{next_message, server_error};
 
 /// Returns a connection that is ready for a query, and the server's major version.
-pub fn log_in(address: &Address, ask_for_tls: bool) -> Result<(Wire, u32)> {
+pub fn log_in(address: &Address, ask_for_tls: bool, replicates: bool) -> Result<(Wire, u32)> {
     let mut wire = Wire::connect(address)?;
     if ask_for_tls {
         send(&mut wire, |out| {
@@ -26,7 +26,9 @@ pub fn log_in(address: &Address, ask_for_tls: bool) -> Result<(Wire, u32)> {
         ("client_encoding", "UTF8"),
         ("application_name", "towpath"),
     ];
-    send(&mut wire, |out| frontend::startup_message(parameters, out))?;
+    send(&mut wire, |out| {
+        frontend::startup_message(parameters.into_iter().chain(replicates.then_some(("replication", "database"))), out)
+    })?;
     if !b"REv".contains(&wire.peek::<1>()?[0]) {
         return Err(Error::failed("what answers there is not PostgreSQL").hint("check the port"));
     }

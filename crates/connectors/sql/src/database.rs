@@ -1,10 +1,10 @@
-use towpath_core::{Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction};
+use towpath_core::{Capturable, Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction};
 
 use crate::scan::SqlScan;
 use crate::transaction::SqlTransaction;
-use crate::{Dialect, Pool};
+use crate::{Capturing, Dialect, Pool, Session, checkpoints};
 
-pub struct Database<D: Dialect>(Pool<D>);
+pub struct Database<D: Dialect>(pub(crate) Pool<D>);
 
 impl<D: Dialect> Database<D> {
     /// Connects to nothing until it is used.
@@ -13,7 +13,7 @@ impl<D: Dialect> Database<D> {
     }
 }
 
-impl<D: Dialect> Source for Database<D> {
+impl<D: Capturing> Source for Database<D> {
     fn tables(&self, schema: Option<&str>) -> Result<Vec<String>> {
         self.0.dialect.tables(&mut *self.0.lease()?, schema)
     }
@@ -25,11 +25,23 @@ impl<D: Dialect> Source for Database<D> {
     fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>> {
         Ok(Box::new(SqlScan::open(&self.0, request)?))
     }
+
+    fn capturable(&self) -> Option<&dyn Capturable> {
+        Some(self)
+    }
 }
 
 impl<D: Dialect> Target for Database<D> {
     fn system(&self) -> Option<&'static str> {
         Some(D::SYNTAX.system)
+    }
+
+    fn identity(&self) -> Result<String> {
+        Ok(self.0.dedicate()?.query(D::SYNTAX.identity)?.concat().join(" "))
+    }
+
+    fn memo(&self, name: &TableName) -> Result<Option<String>> {
+        checkpoints::read(&self.0.dialect, &mut *self.0.lease()?, name, "")
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

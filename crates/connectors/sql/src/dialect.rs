@@ -1,5 +1,5 @@
 use arrow::array::RecordBatch;
-use towpath_core::{Column, Emit, FileLock, Native, Result, ScanRequest, Table, TableName};
+use towpath_core::{Alteration, Column, Emit, FileLock, Native, Result, ScanRequest, Table, TableName};
 
 use crate::{Lease, Pool};
 
@@ -36,8 +36,12 @@ pub struct Syntax {
     pub quote: char,
     /// The longest name in bytes, where the server would cut a longer one.
     pub name_bytes: usize,
+    /// A query for a text that tells this database from its copies.
+    pub identity: &'static str,
     /// Starts a transaction whose commit is durable.
     pub begin: &'static str,
+    /// Lets the next statement see rows that are not committed, if the server can.
+    pub read_uncommitted: Option<&'static str>,
     /// Gives up every lock that the session took, sooner than the server would see the session end.
     pub unlock: Option<&'static str>,
     /// What stands before, between and after two values to let NULL equal NULL, and still drive a join.
@@ -50,10 +54,13 @@ pub struct Syntax {
     pub never_skip: &'static str,
     /// What follows the columns in CREATE TABLE.
     pub table_options: &'static str,
+    /// The type of a text that may be longer than 64 kB.
+    pub long_text: &'static str,
     /// Turns an INSERT into an update where a row has the same `id`. The assignments follow.
     pub on_same_id: &'static str,
     /// An update from another table is `UPDATE a JOIN b`, and not `UPDATE a FROM b`.
     pub updates_by_join: bool,
+    pub deletes: Deletes,
     /// Gathers a staging table's statistics before a join, if the planner needs that.
     pub analyze: Option<&'static str>,
     /// Staging tables are temporary, and belong to one session.
@@ -64,6 +71,13 @@ pub struct Syntax {
     pub transactional_ddl: bool,
     /// Rows are stored in key order, so the key is declared before they load and not after.
     pub clustered: bool,
+}
+
+/// How the rows that another table names are deleted, without a walk through all the others.
+pub enum Deletes {
+    Joined,
+    Using,
+    ByKey,
 }
 
 /// Sessions that all see one moment, and the conditions that divide a table between them.
@@ -110,6 +124,9 @@ pub trait Dialect: Send + Sync + Sized {
     /// Refuses a table that cannot be changed all or nothing.
     fn check_writable(&self, session: &mut Self::Session, name: &TableName) -> Result<()>;
 
+    /// Changes a table's columns. Those of the alterations have been declared.
+    fn alter(&self, session: &mut Self::Session, table: &Table, alterations: &[Alteration]) -> Result<()>;
+
     fn snapshot<'a>(&self, pool: &'a Pool<Self>, request: &ScanRequest) -> Result<Snapshot<'a, Self>>;
 
     /// The expression by which [`Session::read`] gets a column.
@@ -137,6 +154,11 @@ pub trait Dialect: Send + Sync + Sized {
 
     fn string(text: &str) -> String {
         format!("'{}'", text.replace('\'', "''"))
+    }
+
+    /// A literal for the bytes that these hexadecimal digits spell.
+    fn bytes(hex: &str) -> String {
+        format!("x'{hex}'")
     }
 
     /// Makes a staging table with the target's own rules for single rows, so that a row which breaks one
@@ -171,6 +193,12 @@ pub trait Dialect: Send + Sync + Sized {
     fn list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
         names.into_iter().map(|name| Self::quote(name.as_ref())).collect::<Vec<_>>().join(", ")
     }
+}
+
+/// A column as CREATE TABLE has it.
+pub fn definition<D: Dialect>(column: &Column) -> String {
+    let declared = column.declared_in(D::SYNTAX.system).unwrap_or_default();
+    format!("{} {declared} {}NULL", D::quote(&column.name), if column.nullable { "" } else { "NOT " })
 }
 
 /// `column`, marked as declared so in the dialect's system.

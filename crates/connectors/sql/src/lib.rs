@@ -1,5 +1,6 @@
 //! The shared SQL base. A database supplies a [`Dialect`]; [`Database`] makes a source and a target of it.
 
+mod capture;
 mod checkpoints;
 mod database;
 mod dialect;
@@ -13,7 +14,9 @@ mod statements;
 pub mod tabbed;
 mod transaction;
 
+pub use capture::{Capturing, ChangeTable, Triggers, has_same_columns, read_notes, write_notes};
 pub use database::Database;
-pub use dialect::{Dialect, References, Row, Session, Snapshot, Syntax, arguments, declared};
+pub use dialect::{Deletes, Dialect, References, Row, Session, Snapshot, Syntax, arguments, declared, definition};
 pub use pool::{Lease, Pool};
-pub use scan::ranges;
+pub use publish::create_table;
+pub use scan::{ranges, select};

@@ -1,14 +1,18 @@
 use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use towpath_core::Result;
 
 use crate::{Dialect, Session};
 
+/// A session that has been idle for longer is tried before it is lent.
+const TRUSTED: Duration = Duration::from_millis(500);
+
 /// Idle sessions, kept for the next table. The engine's own limits bound how many there are.
 pub struct Pool<D: Dialect> {
     pub dialect: D,
-    idle: Mutex<Vec<D::Session>>,
+    idle: Mutex<Vec<(D::Session, Instant)>>,
 }
 
 impl<D: Dialect> Pool<D> {
@@ -17,14 +21,23 @@ impl<D: Dialect> Pool<D> {
     }
 
     pub fn lease(&self) -> Result<Lease<'_, D>> {
-        let idle = self.idle.lock().pop();
-        let session = idle.map_or_else(|| self.dialect.connect(false), Ok)?;
+        self.lease_for(false)
+    }
+
+    fn lease_for(&self, writing: bool) -> Result<Lease<'_, D>> {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find_map(|(mut session, since)| {
+            (since.elapsed() < TRUSTED || session.query("SELECT 1").is_ok()).then_some(session)
+        });
+        let session = idle.map_or_else(|| self.dialect.connect(writing), Ok)?;
         Ok(Lease { pool: Some(self), session: Some(session) })
     }
 
-    /// A session of its own for a transaction, which may create the database and is not used again.
+    /// A session for a transaction, which may create the database. One with private tables is not used again.
     pub(crate) fn dedicate(&self) -> Result<Lease<'_, D>> {
-        Ok(Lease { pool: None, session: Some(self.dialect.connect(true)?) })
+        match D::SYNTAX.stages_privately {
+            true => Ok(Lease { pool: None, session: Some(self.dialect.connect(true)?) }),
+            false => self.lease_for(true),
+        }
     }
 }
 
@@ -52,7 +65,7 @@ impl<D: Dialect> Drop for Lease<'_, D> {
         if let (Some(pool), Some(mut session)) = (self.pool, self.session.take())
             && session.reset()
         {
-            pool.idle.lock().push(session);
+            pool.idle.lock().push((session, Instant::now()));
         }
     }
 }

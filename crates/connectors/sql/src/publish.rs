@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use towpath_core::{Applied, Column, Mode, Result, Table, TableName};
+use towpath_core::{Applied, Mode, Result, Table, TableName};
 
 use crate::statements::{Phase, Statements};
-use crate::{Dialect, References, Session, checkpoints};
+use crate::{Dialect, References, Session, checkpoints, definition};
 
 /// A filled staging table, and what is to become of it.
 pub struct Sealed {
@@ -13,10 +13,13 @@ pub struct Sealed {
     pub existing: Option<Table>,
     pub mode: Mode,
     pub staging: TableName,
+    /// A staging table of the keys to delete.
+    pub removals: Option<TableName>,
     pub references: References,
     /// Key columns in which the target may take for one what the source holds apart.
     pub folded_keys: Vec<String>,
     pub checkpoint: Option<(String, String)>,
+    pub needs_checkpoint: bool,
 }
 
 impl Sealed {
@@ -24,16 +27,12 @@ impl Sealed {
     pub fn is_renamed<D: Dialect>(&self) -> bool {
         self.existing.is_none()
             && !D::SYNTAX.stages_privately
-            && (D::SYNTAX.transactional_ddl || self.checkpoint.is_none())
+            && (D::SYNTAX.transactional_ddl || self.checkpoint.is_none() || !self.needs_checkpoint)
     }
 }
 
 pub fn create_table<D: Dialect>(create: &str, name: &TableName, layout: &Table, with_key: bool) -> String {
-    let declare = |column: &Column| {
-        let declared = column.declared_in(D::SYNTAX.system).unwrap_or_default();
-        format!("{} {declared} {}NULL", D::quote(&column.name), if column.nullable { "" } else { "NOT " })
-    };
-    let mut parts: Vec<_> = layout.columns.iter().map(declare).collect();
+    let mut parts: Vec<_> = layout.columns.iter().map(definition::<D>).collect();
     let key = layout.project(&layout.key_positions()).columns;
     let prefixes: Vec<_> = key.iter().map(|column| D::index_prefix(column, key.len())).collect();
     if with_key && prefixes.iter().any(Option::is_some) {
@@ -66,13 +65,18 @@ pub fn parents_first(mut waiting: Vec<Sealed>) -> Vec<Sealed> {
 }
 
 /// What has to exist before the transaction starts. Each step is safe to repeat.
-pub fn prepare<D: Dialect>(session: &mut D::Session, tables: &[Sealed]) -> Result<()> {
+pub fn prepare<D: Dialect>(session: &mut D::Session, tables: &[Sealed], memo: Option<&TableName>) -> Result<()> {
     let mut schemas = HashSet::new();
+    memo.filter(|memo| schemas.insert(&memo.schema)).map(|memo| checkpoints::create::<D>(session, memo)).transpose()?;
     for table in tables.iter().filter(|table| table.checkpoint.is_some()) {
         if schemas.insert(&table.layout.name.schema) {
             checkpoints::create::<D>(session, &table.layout.name)?;
         }
-        if table.existing.is_none() && !D::SYNTAX.transactional_ddl {
+        if table.existing.is_none() {
+            // Those of an earlier table of this name must not pass for the new one's.
+            session.execute(&checkpoints::forget::<D>(&table.layout.name))?;
+        }
+        if table.existing.is_none() && !D::SYNTAX.transactional_ddl && !table.is_renamed::<D>() {
             session.execute(&create_table::<D>("CREATE TABLE", &table.layout.name, &table.layout, true))?;
         }
     }

@@ -1,5 +1,5 @@
 use parking_lot::Mutex;
-use towpath_core::{Emit, Error, Result, Scan, ScanRequest, Split, SplitQueue};
+use towpath_core::{Emit, Error, KeyRanges, Result, Scan, ScanRequest, Split, SplitQueue, Table};
 
 use crate::{Dialect, Lease, Pool, Session, Snapshot, filter};
 
@@ -14,11 +14,25 @@ pub struct SqlScan<'a, D: Dialect> {
 
 impl<'a, D: Dialect> SqlScan<'a, D> {
     pub fn open(pool: &'a Pool<D>, request: ScanRequest) -> Result<Self> {
-        let Snapshot { sessions, conditions } = pool.dialect.snapshot(pool, &request)?;
+        let Snapshot { sessions, conditions } = match &request.ranges {
+            Some(KeyRanges { column, bounds }) => {
+                let bound = |operator, value: &Option<String>| {
+                    value.as_ref().map_or("1 = 1".to_owned(), |value| {
+                        format!("{} {operator} {}", D::quote(&column.name), filter::literal::<D>(column, value))
+                    })
+                };
+                let conditions: Vec<_> = bounds
+                    .windows(2)
+                    .map(|pair| format!("{} AND {}", bound(">=", &pair[0]), bound("<", &pair[1])))
+                    .collect();
+                let sessions = (0..request.workers.min(conditions.len())).map(|_| pool.lease());
+                Snapshot { sessions: sessions.collect::<Result<_>>()?, conditions }
+            }
+            None => pool.dialect.snapshot(pool, &request)?,
+        };
         let whole = conditions.is_empty().then_some(None);
         let splits = SplitQueue::new(conditions.into_iter().map(Some).chain(whole).map(Split::Where));
-        let columns: Vec<_> = request.table.columns.iter().map(D::select).collect();
-        let select = format!("SELECT {} FROM {}", columns.join(", "), D::table(&request.table.name));
+        let select = select::<D>(&request.table);
         let filter = filter::condition::<D>(&request.filter, &request.table);
         Ok(Self { request, select, filter, splits, readers: sessions.len(), sessions: Mutex::new(sessions) })
     }
@@ -41,10 +55,17 @@ impl<D: Dialect> Scan for SqlScan<'_, D> {
             all => format!("{} WHERE {all}", self.select),
         };
         let mut session = self.sessions.lock().pop().ok_or_else(Error::cancelled)?;
+        D::SYNTAX.read_uncommitted.filter(|_| self.request.uncommitted).map(|sql| session.execute(sql)).transpose()?;
         session.read(&sql, &self.request, emit)?;
         self.sessions.lock().push(session);
         Ok(())
     }
+}
+
+/// The query by which [`Session::read`] gets all of a table.
+pub fn select<D: Dialect>(table: &Table) -> String {
+    let columns: Vec<_> = table.columns.iter().map(D::select).collect();
+    format!("SELECT {} FROM {}", columns.join(", "), D::table(&table.name))
 }
 
 /// Conditions that cut a column that is never NULL at each of `bounds`. The first and last are open-ended.

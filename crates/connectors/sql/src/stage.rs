@@ -1,6 +1,7 @@
 //! Fills one staging table.
 
 use arrow::array::RecordBatch;
+use parking_lot::Mutex;
 use towpath_core::{
     Column, Error, ErrorKind, Flaw, InOrder, Limits, Mode, Part, Result, Slot, Stage, Table, TableName, Type, Write,
 };
@@ -15,6 +16,8 @@ pub struct SqlStage<'a, 'p, D: Dialect> {
     layout: Table,
     staging: TableName,
     order: InOrder<()>,
+    /// The staging table of the keys to delete, once there is one.
+    removals: Mutex<Option<TableName>>,
 }
 
 impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
@@ -39,7 +42,7 @@ impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
             let like = write.existing.as_ref().and_then(|existing| D::create_like(&staging, existing, &layout));
             session
                 .execute(&like.unwrap_or_else(|| create_table::<D>(create, &staging, &layout, D::SYNTAX.clustered)))?;
-            Ok(Self { transaction, write, layout, staging, order: InOrder::default() })
+            Ok(Self { transaction, write, layout, staging, order: InOrder::default(), removals: Mutex::default() })
         })
     }
 
@@ -63,7 +66,7 @@ impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
     }
 }
 
-fn check_names<D: Dialect>(table: &Table) -> Result<()> {
+pub fn check_names<D: Dialect>(table: &Table) -> Result<()> {
     let (system, most) = (D::SYNTAX.system, D::SYNTAX.name_bytes);
     match table.column_names().chain([table.name.name.as_str()]).find(|name| name.len() > most) {
         None => Ok(()),
@@ -87,8 +90,32 @@ impl<D: Dialect> Stage for SqlStage<'_, '_, D> {
         Ok(Box::new(SqlPart { stage: self, turn: D::SYNTAX.stages_privately.then(|| self.order.slot(number)) }))
     }
 
+    fn remove(&self, keys: &RecordBatch) -> Result<()> {
+        let (layout, mut removals) = (self.layout.project(&self.layout.key_positions()), self.removals.lock());
+        self.transaction.with_session(|session| {
+            let name = match &mut *removals {
+                Some(name) => name,
+                none => {
+                    let name = none.insert(self.transaction.new_staging(&layout.name));
+                    // With no key of its own, as the target may take two of these for one.
+                    session.execute(&create_table::<D>(D::SYNTAX.create_scratch, name, &layout, false))?;
+                    name
+                }
+            };
+            session.load(&D::table(name), &layout, keys)
+        })
+    }
+
     fn seal(self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
-        let Self { transaction, write: Write { table, existing, mode, .. }, layout, staging, .. } = *self;
+        let Self {
+            transaction,
+            write: Write { table, existing, mode, needs_checkpoint, .. },
+            layout,
+            staging,
+            removals,
+            ..
+        } = *self;
+        let removals = removals.into_inner();
         let keys = layout.key_positions().into_iter().map(|at| (&layout.columns[at], &table.columns[at]));
         let folds_anew = |(stored, incoming): &(&Column, &Column)| {
             D::folds(stored) && !(incoming.declared_in(D::SYNTAX.system).is_some() && D::folds(incoming))
@@ -98,7 +125,9 @@ impl<D: Dialect> Stage for SqlStage<'_, '_, D> {
             let staging = D::table(&staging);
             if existing.is_some() {
                 if let Some(analyze) = D::SYNTAX.analyze.filter(|_| !layout.key.is_empty() && mode != Mode::Append) {
-                    session.execute(&format!("{analyze} {staging} ({})", D::list(&layout.key)))?;
+                    for staged in removals.iter().map(D::table).chain([staging]) {
+                        session.execute(&format!("{analyze} {staged} ({})", D::list(&layout.key)))?;
+                    }
                 }
                 return transaction.pool.dialect.references(session, &layout.name);
             }
@@ -112,7 +141,17 @@ impl<D: Dialect> Stage for SqlStage<'_, '_, D> {
             }
             Ok(References::default())
         })?;
-        transaction.sealed.lock().push(Sealed { layout, existing, mode, staging, references, folded_keys, checkpoint });
+        transaction.sealed.lock().push(Sealed {
+            layout,
+            existing,
+            mode,
+            staging,
+            removals,
+            references,
+            folded_keys,
+            checkpoint,
+            needs_checkpoint,
+        });
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use towpath_core::{Applied, Column, ColumnView, Error, Mode, Result, Table, text};
 
 use crate::publish::{Sealed, create_table};
-use crate::{Dialect, Session, Syntax, checkpoints, filter};
+use crate::{Deletes, Dialect, Session, Syntax, checkpoints, filter};
 
 /// Foreign keys set the order: children are cleared first, parents filled first and pruned last.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +47,12 @@ impl Step {
     }
 }
 
+/// The condition that two values of a key's column are the same, as the server sees it.
+fn equal<D: Dialect>(column: &Column, a: &str, b: &str) -> String {
+    let [before, between, after] = if column.nullable { D::SYNTAX.null_safe_equal } else { ["", " = ", ""] };
+    format!("{before}{a}{between}{b}{after}")
+}
+
 pub struct Statements<'a> {
     table: &'a Sealed,
     target: String,
@@ -81,11 +87,10 @@ impl<'a> Statements<'a> {
 
     /// The condition that a row of `stored`, which has the target's columns, has a staged row's key.
     fn same_key_in<D: Dialect>(&self, stored: &str) -> String {
-        let equal = self.pairs.iter().filter(|(column, ..)| self.is_key(column)).map(|(column, _, staged)| {
-            let [before, between, after] = if column.nullable { D::SYNTAX.null_safe_equal } else { ["", " = ", ""] };
-            format!("{before}{stored}.{}{between}{staged}{after}", D::quote(&column.name))
-        });
-        equal.collect::<Vec<_>>().join(" AND ")
+        let keys = self.pairs.iter().filter(|(column, ..)| self.is_key(column));
+        keys.map(|(column, _, staged)| equal::<D>(column, &format!("{stored}.{}", D::quote(&column.name)), staged))
+            .collect::<Vec<_>>()
+            .join(" AND ")
     }
 
     /// Whether the load's key is the target's primary key.
@@ -132,9 +137,40 @@ impl<'a> Statements<'a> {
         self.delete(phase, &format!("NOT EXISTS (SELECT 1 FROM {} WHERE {matching})", self.staging))
     }
 
+    /// Deletes the rows whose keys are in the table `removals`.
+    fn remove<D: Dialect>(&self, removals: &str) -> Step {
+        let (target, phase) = (&self.target, if self.has_moving_children { Phase::Prune } else { Phase::Clear });
+        let keys = self.pairs.iter().filter(|(column, ..)| self.is_key(column));
+        let same = keys.clone().map(|(column, stored, _)| {
+            let removed = format!("{removals}.{}", D::quote(&column.name));
+            // A key that has only changed its case is another key.
+            let exactly = if D::folds(column) {
+                format!(" AND NOT ({})", D::differs(column, stored, &removed))
+            } else {
+                String::new()
+            };
+            let spellings =
+                D::other_spellings(column, &removed).into_iter().map(|spelling| format!(" OR {stored} = {spelling}"));
+            format!("({}{exactly}{})", equal::<D>(column, stored, &removed), spellings.collect::<String>())
+        });
+        let same = same.collect::<Vec<_>>().join(" AND ");
+        let sql = match D::SYNTAX.deletes {
+            Deletes::Joined => format!("DELETE {target} FROM {removals} STRAIGHT_JOIN {target} ON {same}"),
+            Deletes::Using => format!("DELETE FROM {target} USING {removals} WHERE {same}"),
+            Deletes::ByKey => {
+                let stored = keys.map(|(_, stored, _)| stored.as_str()).collect::<Vec<_>>().join(", ");
+                let row = if self.is_keyed() { stored } else { format!("{target}.rowid") };
+                format!("DELETE FROM {target} WHERE ({row}) IN (SELECT {row} FROM {removals} JOIN {target} ON {same})")
+            }
+        };
+        Step { phase, effect: Effect::Deletes, sql }
+    }
+
     fn merge<D: Dialect>(&self, delete_missing: bool) -> Vec<Step> {
         let Self { target, staging, .. } = self;
-        let (same_key, mut steps) = (self.same_key::<D>(), Vec::new());
+        let same_key = self.same_key::<D>();
+        let mut steps =
+            Vec::from_iter(self.table.removals.as_ref().map(|removals| self.remove::<D>(&D::table(removals))));
         for (column, stored, incoming) in self.pairs.iter().filter(|(column, ..)| self.is_key(column)) {
             steps.extend(D::other_spellings(column, incoming).into_iter().map(|spelling| {
                 let name = D::quote(&column.name);

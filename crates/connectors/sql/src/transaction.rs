@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 use towpath_core::{
-    Applied, Error, FileLock, OWN_PREFIX, Result, Stage, Table, TableName, Transaction, Write, failpoint, names,
+    Alteration, Applied, Column, Error, FileLock, Memo, OWN_PREFIX, Result, Stage, Table, TableName, Transaction,
+    Write, failpoint, names,
 };
 
 use crate::publish::{self, Sealed};
-use crate::stage::SqlStage;
+use crate::stage::{SqlStage, check_names};
 use crate::{Dialect, Lease, Pool, Session, checkpoints};
 
 /// A server holds locks on every table that a transaction touches, and has room for only so many.
@@ -23,6 +24,7 @@ pub struct SqlTransaction<'a, D: Dialect> {
     listings: Mutex<HashMap<Option<String>, Vec<String>>>,
     stagings: Mutex<HashSet<TableName>>,
     pub sealed: Mutex<Vec<Sealed>>,
+    memo: Mutex<Option<Memo>>,
 }
 
 fn staging_prefix(name: &TableName) -> String {
@@ -31,8 +33,8 @@ fn staging_prefix(name: &TableName) -> String {
 
 impl<'a, D: Dialect> SqlTransaction<'a, D> {
     pub fn begin(pool: &'a Pool<D>) -> Result<Self> {
-        let (claims, listings, stagings, sealed) = Default::default();
-        Ok(Self { pool, keeper: Mutex::new(pool.dedicate()?), claims, listings, stagings, sealed })
+        let (claims, listings, stagings, sealed, memo) = Default::default();
+        Ok(Self { pool, keeper: Mutex::new(pool.dedicate()?), claims, listings, stagings, sealed, memo })
     }
 
     /// Runs `work` on a session that can see the staging tables.
@@ -73,10 +75,13 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
                 session.execute(&sql).map(drop).map_err(|error| error.about(&table.layout.name))
             })
         };
-        publish::prepare::<D>(session, tables)?;
+        let memo = self.memo.lock().take();
+        publish::prepare::<D>(session, tables, memo.as_ref().map(|memo| &memo.name))?;
         session.execute(D::SYNTAX.begin)?;
+        memo.map(|memo| checkpoints::replace_memo::<D>(session, &memo)).transpose()?;
         let applied = publish::apply::<D>(session, tables)
             .map_err(|error| if is_first { error.detail("nothing was written") } else { error })?;
+
         if D::SYNTAX.transactional_ddl {
             rename_all(session)?;
         }
@@ -116,6 +121,36 @@ impl<D: Dialect> Transaction for SqlTransaction<'_, D> {
         self.with_session(|session| checkpoints::read(&self.pool.dialect, session, name, flow))
     }
 
+    fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<Table> {
+        let dialect = &self.pool.dialect;
+        self.with_session(|session| {
+            // A column's declaration may depend on the others, and on the key.
+            let mut wanted = table.clone();
+            alterations.iter().try_for_each(|alteration| alteration.apply(&mut wanted))?;
+            let declared = Table { columns: dialect.declare(session, &wanted)?, ..wanted };
+            check_names::<D>(&declared)?;
+            let own = |column: &Column| Ok::<_, Error>(declared.columns[declared.require(&column.name)?].clone());
+            let mut needed = Vec::new();
+            for alteration in alterations {
+                needed.extend(match alteration {
+                    Alteration::Add(column) => Some(Alteration::Add(own(column)?)),
+                    Alteration::Widen(column) => Some(own(column)?)
+                        .filter(|wide| table.column(&wide.name).is_none_or(|old| old.native != wide.native))
+                        .map(Alteration::Widen),
+                    other => Some(other.clone()),
+                });
+            }
+            if !needed.is_empty() {
+                dialect.alter(session, table, &needed).inspect_err(|_| _ = session.reset())?;
+            }
+            dialect.describe(session, &table.name)?.ok_or_else(|| Error::failed(format!("{} is gone", table.name)))
+        })
+    }
+
+    fn keep_memo(&self, memo: Memo) {
+        *self.memo.lock() = Some(memo);
+    }
+
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>> {
         Ok(Box::new(SqlStage::create(self, write)?))
     }
@@ -124,8 +159,11 @@ impl<D: Dialect> Transaction for SqlTransaction<'_, D> {
         let tables = publish::parents_first(std::mem::take(&mut *self.sealed.lock()));
         let mut outcomes = Vec::new();
         // Foreign keys may hold only once all the tables have changed.
-        let is_whole = D::SYNTAX.stages_privately || tables.iter().any(|table| !table.references.parents.is_empty());
-        for tables in tables.chunks(if is_whole { usize::MAX } else { TABLES_PER_COMMIT }) {
+        let has_memo = self.memo.lock().is_some();
+        let is_whole =
+            has_memo || D::SYNTAX.stages_privately || tables.iter().any(|table| !table.references.parents.is_empty());
+        let only_memo = (has_memo && tables.is_empty()).then_some(&[][..]);
+        for tables in tables.chunks(if is_whole { usize::MAX } else { TABLES_PER_COMMIT }).chain(only_memo) {
             let applied = self.with_session(|session| {
                 self.commit_together(session, tables, outcomes.is_empty()).inspect_err(|_| _ = session.reset())
             })?;
@@ -140,8 +178,8 @@ impl<D: Dialect> Drop for SqlTransaction<'_, D> {
     fn drop(&mut self) {
         let keeper = self.keeper.get_mut();
         if !D::SYNTAX.stages_privately {
-            for staging in self.stagings.get_mut().iter() {
-                let _ = keeper.execute(&format!("DROP TABLE IF EXISTS {}", D::table(staging)));
+            for stagings in self.stagings.get_mut().iter().map(D::table).collect::<Vec<_>>().chunks(TABLES_PER_COMMIT) {
+                let _ = keeper.execute(&format!("DROP TABLE IF EXISTS {}", stagings.join(", ")));
             }
         }
         let _ = D::SYNTAX.unlock.map(|sql| keeper.query(sql));

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use towpath_core::{Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type, names};
-use towpath_sql::{Dialect, Pool, References, Session, Snapshot, Syntax};
+use towpath_core::{Alteration, Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type, names};
+use towpath_sql::{Deletes, Dialect, Pool, References, Session, Snapshot, Syntax};
 
 use crate::session::File;
 use crate::types;
@@ -18,15 +18,19 @@ impl Dialect for Sqlite {
         system: "SQLite",
         quote: '"',
         name_bytes: usize::MAX,
+        identity: "SELECT file FROM pragma_database_list WHERE name = 'main'",
         begin: "BEGIN IMMEDIATE",
+        read_uncommitted: None,
         unlock: None,
         null_safe_equal: ["", " IS ", ""],
         create_scratch: "CREATE TEMP TABLE",
         insert_option: "",
         never_skip: " OR ABORT",
         table_options: "",
+        long_text: "TEXT",
         on_same_id: "ON CONFLICT (id) DO UPDATE SET",
         updates_by_join: false,
+        deletes: Deletes::ByKey,
         analyze: None,
         stages_privately: true,
         times_are_text: true,
@@ -108,6 +112,10 @@ impl Dialect for Sqlite {
         }
     }
 
+    fn alter(&self, file: &mut File, table: &Table, alterations: &[Alteration]) -> Result<()> {
+        crate::alter::alter(file, table, alterations)
+    }
+
     fn snapshot<'a>(&self, pool: &'a Pool<Self>, _request: &ScanRequest) -> Result<Snapshot<'a, Self>> {
         Ok(Snapshot { sessions: vec![pool.lease()?], conditions: Vec::new() })
     }
@@ -120,6 +128,7 @@ impl Dialect for Sqlite {
     fn compares(column: &Column, _value: &str) -> bool {
         let declaration = column.declared_in(Self::SYNTAX.system).unwrap_or_default().to_uppercase();
         column.ty.is_integer()
+            || column.ty == Type::Bool
             || (column.ty == Type::Text && ["CHAR", "TEXT"].iter().any(|word| declaration.contains(word)))
     }
 

@@ -1,5 +1,7 @@
 //! SQLite. A value need not have its column's type there, so each one is checked as it is read.
 
+mod alter;
+mod capture;
 mod dialect;
 mod session;
 mod types;

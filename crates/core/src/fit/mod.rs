@@ -3,13 +3,15 @@
 mod cast;
 mod foreign;
 mod limits;
+mod normal;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::SchemaRef;
 
 pub use foreign::{adopt, type_for};
+pub use normal::{Normal, hash_as, hash_normal};
 
-use crate::{Column, Flaw, Result, Table, Type};
+use crate::{Changes, Column, Flaw, Result, Table, Type};
 
 /// A row of one column that does not fit, and why.
 pub type Misfit = (usize, String);
@@ -56,6 +58,28 @@ pub fn convert(array: &ArrayRef, from: Type, to: Type, misfits: &mut Vec<Misfit>
         return Ok(array.clone());
     }
     cast::cast(array, from, to, misfits)
+}
+
+/// Gives a batch of `own` the columns of `wanted`, by name. Those that it lacks are NULL.
+pub fn conform(mut changes: Changes, own: &Table, wanted: &Table) -> Result<Changes> {
+    let is_alike = |(a, b): (&Column, &Column)| a.ty == b.ty && a.name == b.name;
+    if own.columns.len() == wanted.columns.len() && own.columns.iter().zip(&wanted.columns).all(is_alike) {
+        changes.rows = RecordBatch::try_new(wanted.schema(), changes.rows.columns().to_vec())?;
+        return Ok(changes);
+    }
+    let moved: Vec<_> = own.column_names().map(|name| wanted.position(name)).collect();
+    changes.flaws.retain_mut(|flaw| flaw.column.as_mut().is_none_or(|at| moved[*at].map(|to| *at = to).is_some()));
+    changes.absent.retain_mut(|(_, at)| moved[*at as usize].map(|to| *at = to as u32).is_some());
+    let mut arrays = Vec::new();
+    for (at, column) in wanted.columns.iter().enumerate() {
+        let mut misfits = Vec::new();
+        arrays.push(match own.position(&column.name) {
+            Some(from) => convert(changes.rows.column(from), own.columns[from].ty, column.ty, &mut misfits)?,
+            None => new_null_array(&column.ty.arrow(), changes.rows.num_rows()),
+        });
+        changes.flaws.extend(flaws(at, misfits));
+    }
+    Ok(Changes { rows: RecordBatch::try_new(wanted.schema(), arrays)?, ..changes })
 }
 
 /// The misfits of the column at `position`, as flaws of their batch.

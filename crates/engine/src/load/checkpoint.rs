@@ -1,10 +1,12 @@
-//! What a flow remembers with a table. Most need nothing, as a replace or an upsert is safe to repeat.
+//! What a flow remembers with a table.
 //!
-//! An append of several tables is not, and a lake commits them one by one. So each table notes which load
+//! An append of several tables is not safe to repeat, and a lake commits them one by one. So each table notes which load
 //! it has and what that brought, and the run after a kill leaves out the tables that have the same rows.
 
 use serde::{Deserialize, Serialize};
-use towpath_core::{Context, Error, Result, names};
+use towpath_capture::TableState;
+use towpath_capture::drift::Known;
+use towpath_core::{Context, Error, Result, Table, Transaction, names};
 
 use crate::jobs::Job;
 
@@ -13,21 +15,35 @@ pub struct Checkpoint {
     /// Counts the flow's loads. Rejected rows are kept under it, so that a repeated load replaces its own.
     pub load: u64,
     /// A hash of the names of all the tables of that load.
-    tables: String,
+    pub tables: String,
     /// A hash of the rows that it appended to this one.
-    rows: u64,
+    pub rows: u64,
+    /// The columns as they last came, to tell how the source has drifted.
+    pub columns: Vec<Known>,
+    /// The flow made the table, so its columns are Towpath's to choose.
+    pub is_own: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capture: Option<TableState>,
 }
 
 impl Checkpoint {
-    pub fn parse(state: &str, job: &Job) -> Result<Self> {
-        serde_json::from_str(state).context(|| format!("cannot read the checkpoint of {}", job.target_label))
+    /// That of a claimed table. It is empty if there is none, or no table.
+    pub fn read(transaction: &dyn Transaction, existing: Option<&Table>, flow: &str) -> Result<Self> {
+        let Some(name) = existing.map(|existing| &existing.name) else { return Ok(Self::default()) };
+        let parse =
+            |state: String| serde_json::from_str(&state).context(|| format!("cannot read the checkpoint of {name}"));
+        transaction.checkpoint(name, flow)?.map_or(Ok(Self::default()), parse)
     }
 
     /// The checkpoint of the load that follows `stored`. With `may_resume`, that is the last one again if
     /// only some of its tables have it.
     pub fn next(jobs: &[Job], stored: &[&Self], may_resume: bool) -> Self {
         let tables = names::digest(&jobs.iter().map(|job| job.target.to_string()).collect::<Vec<_>>().join("\0"));
-        let newest = Self { load: stored.iter().map(|checkpoint| checkpoint.load).max().unwrap_or(0), tables, rows: 0 };
+        let newest = Self {
+            load: stored.iter().map(|checkpoint| checkpoint.load).max().unwrap_or(0),
+            tables,
+            ..Self::default()
+        };
         let done = stored.iter().filter(|checkpoint| checkpoint.is_of(&newest)).count();
         let resumes = may_resume && (1..jobs.len()).contains(&done);
         Self { load: newest.load + u64::from(!resumes), ..newest }
@@ -51,7 +67,7 @@ impl Checkpoint {
         Ok(self.is_of(load))
     }
 
-    pub fn state(&self, rows: u64) -> Result<String> {
-        serde_json::to_string(&Self { rows, ..self.clone() }).context(|| "cannot write a checkpoint")
+    pub fn state(&self) -> Result<String> {
+        serde_json::to_string(self).context(|| "cannot write a checkpoint")
     }
 }

@@ -3,6 +3,7 @@
 mod bad_rows;
 mod checkpoint;
 mod concessions;
+mod drift;
 mod guards;
 mod held;
 mod pump;
@@ -14,17 +15,18 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 
-use towpath_core::{Applied, Connector, Error, Result, Table, Transaction, failpoint};
+use towpath_core::{Applied, Connector, Error, Memo, Mode, Result, Table, Transaction, failpoint};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
 use towpath_project::{Flow, Location, OnError};
 
 pub use bad_rows::{locate, refuse_flaws};
 
-use checkpoint::Checkpoint;
+pub use checkpoint::Checkpoint;
+pub use drift::{is_watched, rename_columns};
 
 use crate::jobs::Job;
-use crate::resources::Failure;
+use crate::resources::{Failure, Resources};
 use crate::{Engine, RunOptions, Watcher};
 
 /// One business date of a run.
@@ -41,8 +43,17 @@ pub enum Loaded {
     Skipped(String),
 }
 
+/// One table of a load.
+pub struct Committed {
+    pub report: TableReport,
+    pub checkpoint: Checkpoint,
+    /// The target has turned a column's stored values into text, which it may spell otherwise than we do.
+    pub is_respelled: bool,
+}
+
 /// What all the tables of one load share.
 struct Loading<'a> {
+    resources: &'a Resources,
     flow: &'a Flow,
     day: Day,
     options: &'a RunOptions,
@@ -57,29 +68,52 @@ struct Loading<'a> {
 
 impl Engine {
     pub(crate) fn load(&self, flow: &Flow, day: Day, options: &RunOptions, watcher: &dyn Watcher) -> Result<Loaded> {
-        let is_printed = flow.to.connection.location == Location::Standard;
-        let untouched = |error: Error| if is_printed { error } else { error.detail("nothing was written") };
-        let jobs = self.jobs(flow, day.date)?;
+        let tables = self.load_jobs(flow, &self.jobs(flow, day.date)?, day, options, watcher, None)?;
+        if tables.is_empty() {
+            return Ok(Loaded::Skipped("its source has only today's state, which is not this date's".to_owned()));
+        }
+        Ok(Loaded::Tables(tables.into_iter().map(|table| table.report).collect()))
+    }
+
+    /// Commits the jobs, and a memo with them. A job that is left out on this date gives nothing.
+    pub(crate) fn load_jobs(
+        &self,
+        flow: &Flow,
+        jobs: &[Job],
+        day: Day,
+        options: &RunOptions,
+        watcher: &dyn Watcher,
+        memo: Option<Memo>,
+    ) -> Result<Vec<Committed>> {
+        let is_plain = flow.to.connection.location != Location::Standard && memo.is_none();
+        let untouched = |error: Error| if is_plain { error.detail("nothing was written") } else { error };
         let target = self.catalog.connector(&flow.to.connection)?;
         let (transaction, failure) = (target.begin()?, Failure::default());
 
-        let always_checkpoints = flow.strategy.load == Load::Append && jobs.len() > 1;
+        let always_checkpoints = flow.strategy.load == Load::Append && jobs.len() > 1 && memo.is_none();
+        let is_remembered = always_checkpoints
+            || flow.on_error == OnError::Reject
+            || memo.is_some()
+            || drift::is_watched(flow, &*target);
         let claim = |job: &Job| -> Result<(Option<Table>, Checkpoint)> {
             let existing = transaction.claim(&job.target)?;
-            let is_kept = existing.is_some() && (always_checkpoints || flow.on_error == OnError::Reject);
-            let stored = if is_kept { transaction.checkpoint(&job.target, &flow.name)? } else { None };
-            let checkpoint = stored.map(|state| Checkpoint::parse(&state, job));
-            Ok((existing, checkpoint.transpose()?.unwrap_or_default()))
+            let stored = Checkpoint::read(&*transaction, existing.as_ref().filter(|_| is_remembered), &flow.name)?;
+            if job.captured.as_ref().is_some_and(|captured| captured.follows_load != stored.load) {
+                return Err(Error::passing(format!("{} was removed or restored during the run", job.target_label))
+                    .hint("run again"));
+            }
+            Ok((existing, stored))
         };
         // The first claim comes alone, so that of two runs of one flow, one gets every table.
         let mut claims = jobs.iter().take(1).map(claim).collect::<Result<Vec<_>>>()?;
         claims.extend(failure.map(self.resources.tables, &jobs[claims.len()..], claim)?);
 
         let stored: Vec<_> = claims.iter().map(|(_, checkpoint)| checkpoint).collect();
-        let checkpoint = Checkpoint::next(&jobs, &stored, always_checkpoints && !options.force);
+        let checkpoint = Checkpoint::next(jobs, &stored, always_checkpoints && !options.force);
         let pending: Vec<_> = jobs.iter().zip(&claims).collect();
 
         let loading = Loading {
+            resources: &self.resources,
             flow,
             day,
             options,
@@ -94,18 +128,21 @@ impl Engine {
             self.resources.with_turn(|workers| loading.stage(job, existing.as_ref(), stored, workers))
         });
         let staged = staged.map_err(untouched)?;
-        if staged.iter().all(Option::is_none) {
-            return Ok(Loaded::Skipped("its source has only today's state, which is not this date's".to_owned()));
+        if memo.is_none() && staged.iter().all(Option::is_none) {
+            return Ok(Vec::new());
         }
+        memo.into_iter().for_each(|memo| transaction.keep_memo(memo));
         failpoint::reach("staged");
         let applied: HashMap<_, _> = transaction.commit()?.into_iter().collect();
-        let reports = pending.iter().zip(staged).filter_map(|((job, (existing, _)), report)| {
-            let mut report = report?;
-            let all_new = Applied { inserted: report.rows_loaded, ..Applied::default() };
-            let merged = if existing.is_some() { applied.get(&job.target).copied() } else { Some(all_new) };
-            report.merged = merged.filter(|_| flow.strategy.load == Load::Upsert);
-            Some(report)
+        let tables = pending.iter().zip(staged).filter_map(|((job, (existing, _)), table)| {
+            let mut table = table?;
+            let is_merged = existing.is_some()
+                && job.captured.as_ref().is_none_or(|captured| matches!(captured.mode, Mode::Merge { .. }));
+            let all_new = Applied { inserted: table.report.rows_loaded, ..Applied::default() };
+            let merged = if is_merged { applied.get(&job.target).copied() } else { Some(all_new) };
+            table.report.merged = merged.filter(|_| job.strategy.load == Load::Upsert);
+            Some(table)
         });
-        Ok(Loaded::Tables(reports.collect()))
+        Ok(tables.collect())
     }
 }

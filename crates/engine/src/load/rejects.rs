@@ -43,7 +43,7 @@ impl<'a> Rejects<'a> {
             .chain(texts)
             .collect();
         let mode = Mode::Slice { column: LOAD_ID.to_owned(), value: load_id(loading) };
-        let write = Write { table: Table::new(table_for(&job.target), columns), existing, mode, reject: false };
+        let write = Write::new(Table::new(table_for(&job.target), columns), existing, mode);
         Self { loading, source: &job.input.label, write, stage: Mutex::default() }
     }
 

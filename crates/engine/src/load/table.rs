@@ -1,18 +1,23 @@
 //! Stages one table, starting again whenever a column turns out to need a wider type.
 
-use towpath_core::fit::Fitter;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::compute::filter_record_batch;
+use towpath_capture::{Drift, TableState};
+use towpath_core::fit::{Fitter, sound_rows};
 use towpath_core::prints::Prints;
-use towpath_core::{Error, Mode, Result, Table, Type, Write, names};
+use towpath_core::{Error, Mode, Result, Spool, Stage, Table, Type, Write, names};
 use towpath_deliver::{Delivery, Load};
 use towpath_ledger::TableReport;
 use towpath_project::OnError;
 
 use super::checkpoint::Checkpoint;
 use super::concessions::Concessions;
+use super::drift::{Drifting, is_watched};
 use super::held::HeldKeys;
 use super::pump::{Pump, Tally};
 use super::rejects::{self, Rejects};
-use super::{Loading, bad_rows};
+use super::{Committed, Loading, bad_rows};
 use crate::input::{Read, Reading};
 use crate::jobs::Job;
 
@@ -20,9 +25,8 @@ use crate::jobs::Job;
 struct Staging<'a> {
     loading: &'a Loading<'a>,
     job: &'a Job,
-    existing: Option<&'a Table>,
-    /// The existing table, if its columns bind this load.
-    binding: Option<&'a Table>,
+    /// The existing table's columns bind this load.
+    is_bound: bool,
     stored: &'a Checkpoint,
     /// With `on_error: reject`, what the claim of the rejects' table gave.
     rejects: Option<Option<Table>>,
@@ -37,9 +41,8 @@ impl Loading<'_> {
         existing: Option<&Table>,
         stored: &Checkpoint,
         workers: usize,
-    ) -> Result<Option<TableReport>> {
-        let binding =
-            existing.filter(|_| self.target.replace_keeps_columns() || self.flow.strategy.load != Load::Replace);
+    ) -> Result<Option<Committed>> {
+        let binding = existing.filter(|_| self.target.replace_keeps_columns() || job.strategy.load != Load::Replace);
         let lends_types =
             |existing: &&Table| job.input.table().columns.is_empty() || (binding.is_some() && !existing.inferred);
         existing.filter(lends_types).inspect(|existing| job.input.spell_for(existing, false));
@@ -48,11 +51,15 @@ impl Loading<'_> {
         }
         let rejects =
             (self.flow.on_error == OnError::Reject).then(|| self.transaction.claim(&rejects::table_for(&job.target)));
-        let staging = Staging { loading: self, job, existing, binding, stored, rejects: rejects.transpose()?, workers };
+        let staging =
+            Staging { loading: self, job, is_bound: binding.is_some(), stored, rejects: rejects.transpose()?, workers };
         let mut concessions = Concessions::default();
+        let mut drifting =
+            Drifting::start(self, job, existing, &stored.columns).map_err(|error| staging.in_target(error))?;
         loop {
-            if let Some(report) = staging.attempt(&mut concessions)? {
-                return Ok(Some(report));
+            if let Some((mut report, checkpoint)) = staging.attempt(&mut concessions, &mut drifting)? {
+                report.notes.extend(drifting.done.iter().map(|done| format!("the table had to {done}")));
+                return Ok(Some(Committed { report, checkpoint, is_respelled: drifting.has_respelled(existing) }));
             }
         }
     }
@@ -68,16 +75,31 @@ impl Staging<'_> {
     }
 
     /// `None` if the input or the concessions have changed, so that it takes another.
-    fn attempt(&self, concessions: &mut Concessions) -> Result<Option<TableReport>> {
-        let &Self { loading, job, existing, workers, .. } = self;
+    fn attempt(
+        &self,
+        concessions: &mut Concessions,
+        drifting: &mut Drifting,
+    ) -> Result<Option<(TableReport, Checkpoint)>> {
+        let &Self { loading, job, workers, stored, .. } = self;
         let in_target = |error| self.in_target(error);
-        let shape = job.shape(self.binding, loading.day.date)?;
+        let shape = job.shape(drifting.existing.as_ref().filter(|_| self.is_bound), loading.day.date)?;
         let (delivery, proposed) = (&shape.delivery, concessions.propose(&shape.delivery.table, job));
+        drifting.follow(loading, &proposed).map_err(in_target)?;
+        let (existing, captured) = (drifting.existing.as_ref(), job.captured.as_ref());
+        // Changes get the columns that a first load of them would.
+        let may_concede = existing.is_none()
+            || !loading.target.replace_keeps_columns()
+            || (captured.is_some() && stored.is_own && loading.flow.drift == Drift::Follow);
         let mode =
             if concessions.keeps_missing { Mode::Merge { delete_missing: false } } else { delivery.mode.clone() };
         let deletes = existing.is_some() && mode == Mode::Merge { delete_missing: true };
-        let write =
-            Write { table: proposed.clone(), existing: existing.cloned(), mode, reject: self.rejects.is_some() };
+        let write = Write {
+            reject: self.rejects.is_some(),
+            is_unique: captured.is_some_and(|captured| captured.is_key_sure),
+            partition_by: if let Load::Changelog(day) = &job.strategy.load { day.clone() } else { None },
+            needs_checkpoint: captured.is_some() || loading.always_checkpoints || self.rejects.is_some(),
+            ..Write::new(proposed.clone(), existing.cloned(), mode)
+        };
         let stage = loading.transaction.stage(write).map_err(in_target)?;
 
         let keys = needs_key_check(job, delivery, stage.layout()).then(|| Prints::of(stage.layout())).transpose()?;
@@ -90,7 +112,7 @@ impl Staging<'_> {
             stage: &*stage,
             in_target: &in_target,
             fitter: Fitter::new(&delivery.table, stage.layout()),
-            proposed: (existing.is_none() || !loading.target.replace_keeps_columns()).then_some(&proposed),
+            proposed: may_concede.then_some(&proposed),
             keys: keys.as_ref(),
             rejects: rejects.as_ref(),
             held: held.as_ref(),
@@ -102,7 +124,7 @@ impl Staging<'_> {
         let (columns, filter, bound_for) = (shape.columns.clone(), delivery.filter(), loading.target.system());
         let read = job
             .input
-            .read(&Reading { columns, filter, workers, bound_for, reading_back: false }, &|pull| pump.split(pull));
+            .read(&Reading { columns, filter, workers, bound_for, ..Reading::default() }, &|pull| pump.split(pull));
 
         let asked = Concessions {
             keeps_missing: held.as_ref().is_some_and(|held| !held.are_known()),
@@ -122,24 +144,43 @@ impl Staging<'_> {
             TableReport { source: job.input.label.clone(), target: job.target_label.clone(), ..TableReport::default() };
         if self.stored.has_had(loading.checkpoint, digest, job)? {
             report.notes.push("it already has these rows, from a run that did not reach all the tables".to_owned());
-            return Ok(Some(report));
+            return Ok(Some((report, stored.clone())));
         }
         keys.map(|keys| refuse_duplicates(&keys, job)).transpose()?;
-        if rows_read == rows_rejected {
+        if rows_read == rows_rejected && captured.is_none() {
             loading.check_empty(job, &shape, existing)?;
         }
         if let Some((held, existing)) = held.zip(existing) {
             held.load_again(loading, existing, &*stage, *tally.parts.get_mut() as usize).map_err(in_target)?;
         }
-        let state = loading.checkpoint.state(digest)?;
-        let checkpoint = (loading.always_checkpoints || rows_rejected > 0).then(|| (loading.flow.name.clone(), state));
+        if let Some(removals) = captured.and_then(|captured| captured.removals.as_ref()).filter(|_| existing.is_some())
+        {
+            remove(removals, &*stage).map_err(in_target)?;
+        }
+        let next = Checkpoint {
+            rows: digest,
+            columns: drifting.known.clone(),
+            is_own: existing.is_none() || stored.is_own,
+            capture: captured.map(|captured| TableState {
+                sequence: captured.stamps.sequence.load(Relaxed),
+                ..captured.state.clone()
+            }),
+            ..loading.checkpoint.clone()
+        };
+        let has_drifted = next.columns != stored.columns && is_watched(loading.flow, &**loading.target);
+        let is_due = captured.is_some()
+            || loading.always_checkpoints
+            || rows_rejected > 0
+            || has_drifted
+            || stored.capture.is_some();
+        let checkpoint = is_due.then(|| next.state()).transpose()?.map(|state| (loading.flow.name.clone(), state));
         rejects.map(|rejects| rejects.seal(checkpoint.clone())).transpose()?;
         stage.seal(checkpoint).map_err(in_target)?;
 
         notes.extend(concessions.notes());
-        let unfilled = self
-            .binding
+        let unfilled = existing
             .iter()
+            .filter(|_| self.is_bound)
             .flat_map(|existing| &existing.columns)
             .filter(|column| !column.generated && proposed.position(&column.name).is_none());
         let unfilled: Vec<_> = unfilled.map(|column| column.name.as_str()).collect();
@@ -148,8 +189,24 @@ impl Staging<'_> {
         notes.extend(
             (rows_rejected > 0).then(|| format!("the rejected rows are in {}", rejects::table_for(&job.target))),
         );
-        Ok(Some(TableReport { rows_read, rows_loaded: rows_read - rows_rejected, rows_rejected, notes, ..report }))
+        Ok(Some((
+            TableReport { rows_read, rows_loaded: rows_read - rows_rejected, rows_rejected, notes, ..report },
+            next,
+        )))
     }
+}
+
+/// A key that does not fit the target is not stored there.
+fn remove(removals: &Spool, stage: &dyn Stage) -> Result<()> {
+    let key = stage.layout().project(&stage.layout().key_positions());
+    let own = removals
+        .table()
+        .project(&key.column_names().map(|name| removals.table().require(name)).collect::<Result<Vec<_>>>()?);
+    removals.conformed(own.clone())?.batches().try_for_each(|batch| {
+        let (keys, misfits) = Fitter::new(&own, &key).fit(&batch?.1.rows)?;
+        let keys = filter_record_batch(&keys, &sound_rows(keys.num_rows(), &misfits))?;
+        if keys.num_rows() == 0 { Ok(()) } else { stage.remove(&keys) }
+    })
 }
 
 /// A database's own key needs no check, unless its text is parsed on the way, which may make two keys one.

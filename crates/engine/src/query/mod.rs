@@ -4,6 +4,7 @@ mod exact;
 mod filters;
 mod provider;
 mod refusals;
+mod rowwise;
 mod scan;
 mod sql;
 
@@ -13,9 +14,10 @@ use chrono::NaiveDate;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
@@ -57,9 +59,13 @@ fn failed(kind: ErrorKind, error: DataFusionError) -> Error {
     }
 }
 
+fn wrong(error: DataFusionError) -> Error {
+    failed(ErrorKind::Usage, error).about("the query is wrong")
+}
+
 impl Query {
-    /// Plans the query for its tables as they are known now.
-    fn plan(&self) -> Result<DataFrame> {
+    /// The query as it is written, for its tables as they are known now.
+    fn unoptimized(&self) -> Result<(SessionState, LogicalPlan)> {
         let plan = || {
             let mut config = SessionConfig::new().with_target_partitions(self.threads);
             let parser = &mut config.options_mut().sql_parser;
@@ -81,12 +87,21 @@ impl Query {
                 context.register_catalog(name.catalog.to_string(), catalog);
             }
             let state = context.state();
-            let plan = exact::rewrite(RUNTIME.block_on(state.statement_to_plan(self.statement.clone()))?)?;
+            let plan = RUNTIME.block_on(state.statement_to_plan(self.statement.clone()))?;
+            datafusion::error::Result::Ok((state, plan))
+        };
+        plan().map_err(wrong)
+    }
+
+    fn plan(&self) -> Result<DataFrame> {
+        let (state, plan) = self.unoptimized()?;
+        let plan = || {
+            let plan = exact::rewrite(rowwise::carry_numbers(plan)?)?;
             // Only once operands have met are the result's types known.
             let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
             datafusion::error::Result::Ok(DataFrame::new(state, plan))
         };
-        plan().map_err(|error| failed(ErrorKind::Usage, error).about("the query is wrong"))
+        plan().map_err(wrong)
     }
 
     fn table(&self) -> Result<Table> {
@@ -126,7 +141,13 @@ impl Source for Query {
 impl Engine {
     /// `from` is what the query sees as `input`.
     pub(crate) fn query(&self, sql: &Sql, from: Option<Arc<Input>>, date: NaiveDate) -> Result<Input> {
-        let open = |reference: &TableReference| match (sql::resolve(reference, &self.project, from.is_some())?, &from) {
+        let query = self.prepare(sql, from.as_ref(), date)?;
+        let (label, table) = (from.as_ref().map_or("select".to_owned(), |from| from.label.clone()), query.table()?);
+        Ok(Input::one(Feed::new(label, false, Arc::new(query), table)))
+    }
+
+    fn prepare(&self, sql: &Sql, from: Option<&Arc<Input>>, date: NaiveDate) -> Result<Query> {
+        let open = |reference: &TableReference| match (sql::resolve(reference, &self.project, from.is_some())?, from) {
             (None, Some(from)) => Ok(from.clone()),
             (Some(table), _) => {
                 let name =
@@ -152,14 +173,12 @@ impl Engine {
             input.require_columns()?;
             Ok((reference, Arc::new(Shared::new(input))))
         });
-        let query = Query {
+        Ok(Query {
             tables: tables.collect::<Result<_>>()?,
             statement,
             memory: self.resources.memory,
             threads: self.resources.threads(),
-        };
-        let (label, table) = (from.as_ref().map_or("select".to_owned(), |from| from.label.clone()), query.table()?);
-        Ok(Input::one(Feed::new(label, false, Arc::new(query), table)))
+        })
     }
 
     /// Runs a query for a person to look at.

@@ -3,25 +3,27 @@
 //! Each side is read once, and each row becomes its key and a hash of its values. Only if some keys differ
 //! are both read again, for the values to show.
 
+mod compare;
+mod live;
+mod repair;
 mod side;
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::OnceCell;
 
 use chrono::NaiveDate;
 use serde::Serialize;
-use towpath_core::prints::Prints;
-use towpath_core::{Column, Error, Result, Table, Type};
+use towpath_capture::{Reader, Request};
+use towpath_core::{Column, Error, Result, Spool, Table};
 use towpath_deliver::{Load, Strategy};
 use towpath_project::{Flow, Location, OnError};
 
-use crate::input::Input;
+use crate::input::{Feed, Input};
 use crate::jobs::Job;
+use crate::reader::TargetReader;
 use crate::resources::Failure;
 use crate::{Engine, order};
+use compare::{Excuse, Suspects, compare};
 use side::Side;
-
-/// The keys that are shown for one table: the least of those that differ.
-const SHOWN: usize = 20;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verdict {
@@ -37,7 +39,14 @@ pub struct Verdict {
     pub changed: u64,
     /// Source rows that do not fit and that the flow rejects. They are no difference.
     pub rejected: u64,
+    /// Keys that differ only because the source is being written. They are no difference.
+    pub changing: u64,
+    /// The differences that `--repair` has found and removed.
+    pub repaired: u64,
     pub differences: Vec<Difference>,
+    /// A hash of the source's rows.
+    #[serde(skip)]
+    digest: u64,
     /// Why the two could not be compared.
     pub problem: Option<String>,
 }
@@ -53,8 +62,12 @@ pub struct Difference {
 }
 
 impl Verdict {
+    fn count(&self) -> u64 {
+        self.missing + self.extra + self.changed
+    }
+
     pub fn is_same(&self) -> bool {
-        self.missing + self.extra + self.changed == 0 && self.problem.is_none()
+        self.count() == 0 && self.problem.is_none()
     }
 }
 
@@ -64,10 +77,7 @@ impl Engine {
         for flow in order::steps(&self.project, flows)?.iter().map(|step| step.flow) {
             let failed = |error: Error| Verdict { problem: Some(error.to_string()), ..Verdict::default() };
             let of_job = |job: &Job| {
-                let verdict = self
-                    .resources
-                    .with_turn(|workers| self.verify_job(flow, job, date, workers))
-                    .unwrap_or_else(failed);
+                let verdict = self.verify_live(flow, job, date).unwrap_or_else(failed);
                 Ok(Verdict { source: job.input.label.clone(), target: job.target_label.clone(), ..verdict })
             };
             let of_flow =
@@ -82,13 +92,43 @@ impl Engine {
         Ok(verdicts)
     }
 
-    fn verify_job(&self, flow: &Flow, job: &Job, date: NaiveDate, workers: usize) -> Result<Verdict> {
+    /// The rows of a target that keeps history, as they stand.
+    fn current_rows(&self, flow: &Flow, job: &Job, date: NaiveDate) -> Result<Input> {
+        let target = TargetReader {
+            target: &self.catalog.connector(&flow.to.connection)?,
+            resources: &self.resources,
+            strategy: &flow.strategy,
+            incoming: Table { name: job.target.clone(), ..job.shape(None, date)?.delivery.table },
+            label: job.target_label.clone(),
+            shard: None,
+            input: OnceCell::new(),
+        };
+        let rows = if target.table().inferred {
+            towpath_capture::stored(&target, &mut Spool::new(target.incoming.clone(), target.room()))?
+        } else {
+            target.read(Request::of(target.incoming.column_names()))?
+        };
+        Ok(Input::one(Feed::spooled(&job.target_label, rows)))
+    }
+
+    /// Also returns the columns that were compared.
+    fn verify_job(
+        &self,
+        flow: &Flow,
+        job: &Job,
+        date: NaiveDate,
+        workers: usize,
+        excuse: Excuse<'_>,
+    ) -> Result<(Verdict, Option<Suspects>, Table)> {
         let connection = &flow.to.connection;
         if connection.location == Location::Standard || self.catalog.describe(connection, &job.target)?.is_none() {
             return Err(Error::failed(format!("{} does not exist", job.target_label)));
         }
-        let (stored, system) =
+        let (mut stored, system) =
             (Input::one(self.catalog.feed(connection, &job.target)?), self.catalog.connector(connection)?.system());
+        if flow.strategy.keeps_history() {
+            stored = self.current_rows(flow, job, date)?;
+        }
         match stored.table() {
             table if table.inferred => stored.spell_for(&job.input.table(), true),
             table => job.input.spell_for(&table, false),
@@ -119,11 +159,7 @@ impl Engine {
             };
             let load =
                 if let Load::Partition(_) = flow.strategy.load { flow.strategy.load.clone() } else { Load::Append };
-            let held = Strategy { load, key: Vec::new(), missing: Default::default() }.deliver(
-                &existing.project(&positions),
-                None,
-                date,
-            )?;
+            let held = Strategy::of(load).deliver(&existing.project(&positions), None, date)?;
 
             let rejects = flow.on_error == OnError::Reject;
             let source = Side {
@@ -138,75 +174,10 @@ impl Engine {
             };
             let target =
                 Side { input: &stored, columns: positions, delivery: &held, is_target: true, rejects: false, ..source };
-            if let Some(verdict) = compare(&source, &target, &common, shape.delivery.empties())? {
-                return Ok(verdict);
+            let mirrors = if flow.loads_changes() { flow.sees_deletes() } else { shape.delivery.empties() };
+            if let Some((verdict, suspects)) = compare(&source, &target, mirrors, excuse)? {
+                return Ok((verdict, suspects, common));
             }
         }
     }
-}
-
-/// `None` if a side's table was revised, so that both must be read again.
-fn compare(source: &Side, target: &Side, common: &Table, mirrors: bool) -> Result<Option<Verdict>> {
-    let is_keyed = !common.key.is_empty();
-    let prints = || if is_keyed { Prints::of(common) } else { Prints::new(vec![Column::new("", Type::Int64)]) };
-    let sides = [(source, prints()?), (target, prints()?)];
-    let counts = Failure::default().map(2, &sides, |(side, prints)| side.print(prints))?;
-    let [Some((source_rows, rejected)), Some((target_rows, _))] = counts[..] else { return Ok(None) };
-
-    let (mut verdict, mut least) =
-        (Verdict { source_rows, target_rows, rejected, ..Verdict::default() }, BTreeMap::new());
-    sides[0].1.compare(Some(&sides[1].1), |ours, theirs| {
-        let is_same = matches!((ours, theirs), ([a], [b]) if a.values == b.values);
-        if is_same || (!ours.is_empty() && ours.iter().all(|print| print.position == side::REJECTED)) {
-            return Ok(());
-        }
-        let is_extra_wrong = mirrors || (is_keyed && !ours.is_empty());
-        let mut surplus = HashMap::<u64, i64>::new();
-        ours.iter()
-            .map(|print| (print, 1))
-            .chain(theirs.iter().map(|print| (print, -1)))
-            .for_each(|(print, step)| *surplus.entry(print.values).or_default() += step);
-        let [missing, extra] =
-            [1, -1].map(|sign| surplus.values().map(|count| (count * sign).max(0) as u64).sum::<u64>());
-        let changed = missing.min(extra);
-        let (missing, extra) = (missing - changed, if is_extra_wrong { extra - changed } else { 0 });
-        (verdict.missing, verdict.extra, verdict.changed) =
-            (verdict.missing + missing, verdict.extra + extra, verdict.changed + changed);
-        if let Some((_, kind)) =
-            [(changed, "changed"), (missing, "missing"), (extra, "extra")].into_iter().find(|(count, _)| *count > 0)
-        {
-            least.extend(ours.iter().chain(theirs).next().map(|print| (print.key.to_vec(), kind)));
-            if least.len() > SHOWN {
-                least.pop_last();
-            }
-        }
-        Ok(())
-    })?;
-    if least.is_empty() {
-        return Ok(Some(verdict));
-    }
-    let rows = Failure::default().map(2, &sides, |(side, prints)| side.fetch(prints, &least))?;
-    for (key, kind) in least {
-        let (ours, theirs) = (rows[0].get(&key), rows[1].get(&key));
-        let pairs =
-            ours.zip(theirs).into_iter().flat_map(|(ours, theirs)| common.column_names().zip(ours.iter().zip(theirs)));
-        let columns = pairs
-            .filter(|(_, (a, b))| a.hash != b.hash)
-            .map(|(name, (a, b))| format!("{name} is {} in the source, {} in the target", a.shown, b.shown))
-            .collect();
-        let row = || {
-            common
-                .column_names()
-                .zip(ours.or(theirs).into_iter().flatten())
-                .map(|(name, cell)| format!("{name} = {}", cell.shown))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        verdict.differences.push(Difference {
-            key: if is_keyed { sides[0].1.show(&key)? } else { row() },
-            kind,
-            columns,
-        });
-    }
-    Ok(Some(verdict))
 }

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
-use towpath_core::fit::{self, Fitter};
-use towpath_core::prints::{Prints, hash_rows};
-use towpath_core::text::json;
-use towpath_core::text::numbers::Digits;
-use towpath_core::{Changes, Column, ColumnBuilder, ColumnView, Result, Table, Type};
+use towpath_core::fit::{self, Fitter, Normal};
+use towpath_core::prints::Prints;
+
+use towpath_core::{Changes, Column, ColumnView, Result, Table, Type};
 use towpath_deliver::Delivery;
 
 use crate::input::{Input, Read, Reading};
@@ -40,8 +39,7 @@ pub struct Cell {
 struct Compared {
     /// As this side has them, and their types.
     own: Vec<(ArrayRef, Type)>,
-    /// Converted, and each with a second array for the values that could not be, as their text.
-    normal: Vec<(ArrayRef, Option<ArrayRef>)>,
+    normal: Vec<Normal>,
     keys: Vec<ArrayRef>,
     hashes: Vec<u64>,
     /// The rows that the load did not reject.
@@ -60,6 +58,7 @@ impl Side<'_> {
             workers: self.workers,
             bound_for: self.system,
             reading_back: self.is_target,
+            uncommitted: false,
         };
         let rejected = AtomicU64::new(0);
         let read = self.input.read_batches(&reading, |changes| each(self.convert(changes, &rejected)?))?;
@@ -81,28 +80,12 @@ impl Side<'_> {
         }
         rejected.fetch_add(sound.false_count() as u64, Relaxed);
         let own: Vec<_> = self.common.columns.iter().map(|column| own_column(&rows, table, column)).collect();
-        let normal = own
-            .iter()
-            .zip(&self.common.columns)
-            .map(|((array, ty), column)| normalize(array, *ty, column))
-            .collect::<Result<Vec<_>>>()?;
-        let mut hashes = hash_rows(
-            &normal
-                .iter()
-                .zip(&self.common.columns)
-                .map(|((array, _), column)| ColumnView::new(array, column.ty))
-                .collect::<Vec<_>>(),
-            rows.num_rows(),
-        );
-        for misfits in normal.iter().filter_map(|(_, misfits)| misfits.as_ref()) {
-            let marks = hash_rows(&[ColumnView::new(misfits, Type::Text)], rows.num_rows());
-            (0..rows.num_rows())
-                .filter(|&row| misfits.is_valid(row))
-                .for_each(|row| hashes[row] = hashes[row].rotate_left(1) ^ marks[row]);
-        }
+        let normal = own.iter().zip(&self.common.columns).map(|((array, ty), column)| Normal::new(array, *ty, column));
+        let normal = normal.collect::<Result<Vec<_>>>()?;
+        let hashes = fit::hash_normal(&normal, rows.num_rows());
         let keys = match &self.common.key_positions()[..] {
             [] => vec![Arc::new(hashes.iter().map(|&hash| hash as i64).collect::<Int64Array>()) as ArrayRef],
-            key => key.iter().map(|&at| normal[at].0.clone()).collect(),
+            key => key.iter().map(|&at| normal[at].values.clone()).collect(),
         };
         Ok(Compared { own, normal, keys, hashes, sound })
     }
@@ -128,18 +111,10 @@ impl Side<'_> {
             for (row, key) in
                 prints.encode(&batch.keys)?.iter().enumerate().filter(|(_, key)| keys.contains_key(key.data()))
             {
-                let cells = batch.own.iter().zip(&batch.normal).zip(&self.common.columns).map(
-                    |(((own, ty), (normal, misfits)), column)| {
-                        let (array, hashed) = misfits
-                            .as_ref()
-                            .filter(|misfits| misfits.is_valid(row))
-                            .map_or((normal, column.ty), |misfits| (misfits, Type::Text));
-                        Cell {
-                            hash: hash_rows(&[ColumnView::new(&array.slice(row, 1), hashed)], 1)[0],
-                            shown: ColumnView::new(own, *ty).shown(row),
-                        }
-                    },
-                );
+                let cells = batch.own.iter().zip(&batch.normal).map(|((own, ty), normal)| Cell {
+                    hash: fit::hash_normal(&[normal.slice(row)], 1)[0],
+                    shown: ColumnView::new(own, *ty).shown(row),
+                });
                 found.lock().insert(key.data().to_vec(), cells.collect());
             }
             Ok(())
@@ -153,30 +128,4 @@ fn own_column(rows: &RecordBatch, table: &Table, column: &Column) -> (ArrayRef, 
         Some(at) => (rows.column(at).clone(), table.columns[at].ty),
         None => (new_null_array(&column.ty.arrow(), rows.num_rows()), column.ty),
     }
-}
-
-/// Converts a column, and gives one spelling to values that a target may respell.
-fn normalize(array: &ArrayRef, ty: Type, column: &Column) -> Result<(ArrayRef, Option<ArrayRef>)> {
-    let mut misfits = Vec::new();
-    let mut converted = fit::convert(array, ty, column.ty, &mut misfits)?;
-    if matches!(column.ty, Type::Json | Type::Numeric) || (column.limits.padded && column.ty == Type::Text) {
-        let mut builder = ColumnBuilder::new(column.ty);
-        for text in converted.as_string::<i32>() {
-            match (text, column.ty) {
-                (None, _) => builder.push_null(),
-                (Some(text), Type::Json) => builder.push_with(|out| json::write_normal(text, out)),
-                (Some(text), Type::Numeric) if let Some(number) = Digits::parse(text.as_bytes()) => {
-                    builder.push_with(|out| number.write_normal(out))
-                }
-                (Some(text), _) => builder.push_bytes(text.trim_end_matches(' ').as_bytes()),
-            }
-        }
-        converted = builder.finish()?;
-    }
-    let spelled = (!misfits.is_empty()).then(|| {
-        let (view, mut texts) = (ColumnView::new(array, ty), vec![None; array.len()]);
-        misfits.iter().for_each(|(row, _)| texts[*row] = view.text(*row));
-        Arc::new(arrow::array::StringArray::from(texts)) as ArrayRef
-    });
-    Ok((converted, spelled))
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-pub use servers::{Database, provided};
+pub use servers::{Database, Open, OwnServer, provided};
 
 /// The value, or else an early end of the test: what it needs was left out, and has said so.
 macro_rules! need {
@@ -127,6 +127,7 @@ impl Dir {
         use rusqlite::types::ValueRef;
         let (connection, (before, last)) =
             (rusqlite::Connection::open(self.path(file)).unwrap(), sql.rsplit_once(';').unwrap_or(("", sql)));
+        connection.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
         connection.execute_batch(before).unwrap();
         let mut statement = connection.prepare(last).unwrap();
         let width = statement.column_count();
@@ -154,6 +155,16 @@ def query(path, sql):
         );
         assert_eq!(output.code, Some(0), "{}", output.err);
         Some(output.out.trim_end().to_owned())
+    }
+}
+
+/// Waits for something that another process brings about.
+#[track_caller]
+pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !has_happened() {
+        assert!(started.elapsed().as_secs() < 120, "waited in vain for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(50));
     }
 }
 

@@ -44,8 +44,13 @@ impl DataFile {
         mut each: impl FnMut(RecordBatch, &[u64]) -> Result<()>,
     ) -> Result<()> {
         let opened = Opened::new(&self.path)?;
-        opened.read(self, 0..opened.metadata.metadata().num_row_groups(), request, &mut |rows, span| {
-            each(rows, &span.filter(|&position| !self.deleted.contains(position)).collect::<Vec<_>>())
+        let groups: Vec<_> = (0..opened.metadata.metadata().num_row_groups())
+            .filter(|&group| opened.may_match(group, request))
+            .collect();
+        groups.chunk_by(|a, b| a + 1 == *b).try_for_each(|run| {
+            opened.read(self, run[0]..run[0] + run.len(), request, &mut |rows, span| {
+                each(rows, &span.filter(|&position| !self.deleted.contains(position)).collect::<Vec<_>>())
+            })
         })
     }
 }

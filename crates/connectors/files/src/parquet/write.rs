@@ -125,6 +125,11 @@ impl ParquetOutput {
         })
     }
 
+    /// Adds rows on this thread, to an output that has no parts.
+    pub fn push(&self, rows: RecordBatch) -> Result<()> {
+        self.land(Piece::Rows(rows))
+    }
+
     /// A part that follows all the others, which must have finished.
     pub fn last_part(&self) -> Box<dyn Part + '_> {
         self.part(self.order.turn())

@@ -1,5 +1,6 @@
 //! Writes a file under a temporary name, syncs it, and renames it into place.
 
+mod alter;
 mod checkpoints;
 mod output;
 mod stage;
@@ -10,15 +11,17 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use towpath_core::{
-    Applied, Context, Error, FileLock, Result, Stage, Table, TableName, Target, Transaction, Write, failpoint,
+    Alteration, Applied, Context, Error, FileLock, Memo, Result, Stage, Table, TableName, Target, Transaction, Write,
+    failpoint,
 };
 
 use crate::disk;
-use crate::{Files, source};
+use crate::{Files, memo, source};
 
 struct FileTransaction<'a> {
     files: &'a Files,
     sealed: Mutex<Vec<Sealed>>,
+    memo: Mutex<Option<Memo>>,
     /// Dropped last, so that no other run meets our temporary files.
     locks: Mutex<Vec<FileLock>>,
 }
@@ -41,8 +44,21 @@ impl Target for Files {
         false
     }
 
+    fn identity(&self) -> Result<String> {
+        memo::identity(self.home()?)
+    }
+
+    fn memo(&self, name: &TableName) -> Result<Option<String>> {
+        memo::read(self.home()?, name)
+    }
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
-        Ok(Box::new(FileTransaction { files: self, sealed: Mutex::default(), locks: Mutex::default() }))
+        Ok(Box::new(FileTransaction {
+            files: self,
+            sealed: Mutex::default(),
+            memo: Mutex::default(),
+            locks: Mutex::default(),
+        }))
     }
 }
 
@@ -76,6 +92,17 @@ impl Transaction for FileTransaction<'_> {
         Ok(self.path(name)?.map(|path| checkpoints::read(&path)).transpose()?.and_then(|mut all| all.remove(flow)))
     }
 
+    fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<Table> {
+        let (path, options) = (self.path(&table.name)?.unwrap_or_default(), self.files.options_for(&table.name));
+        alter::alter(&path, &table.name, &options, alterations)?;
+        let mut altered = table.clone();
+        alterations.iter().try_for_each(|alteration| alteration.apply(&mut altered)).map(|()| altered)
+    }
+
+    fn keep_memo(&self, memo: Memo) {
+        *self.memo.lock() = Some(memo);
+    }
+
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>> {
         Ok(Box::new(stage::FileStage::create(self, write)?))
     }
@@ -101,6 +128,8 @@ impl Transaction for FileTransaction<'_> {
             Ok((name, applied))
         };
         let sealed = std::mem::take(&mut *self.sealed.lock());
-        sealed.into_iter().map(publish).collect()
+        let outcomes = sealed.into_iter().map(publish).collect::<Result<_>>()?;
+        self.memo.lock().take().map(|kept| memo::write(self.files.home()?, kept)).transpose()?;
+        Ok(outcomes)
     }
 }

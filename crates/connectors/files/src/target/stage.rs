@@ -24,16 +24,16 @@ pub struct FileStage<'a> {
 }
 
 /// The file as it is. Text is carried over as it is spelled, and never through an inferred type.
-struct Stored {
+pub struct Stored {
     path: PathBuf,
-    options: FileOptions,
+    pub options: FileOptions,
     placement: Placement,
     /// The incoming columns as the file has them.
     carried: Table,
 }
 
 impl Stored {
-    fn open(path: PathBuf, format: Format, mut options: FileOptions, incoming: &Table) -> Result<Self> {
+    pub fn open(path: PathBuf, format: Format, mut options: FileOptions, incoming: &Table) -> Result<Self> {
         let mut whole = source::describe(std::slice::from_ref(&path), &incoming.name, &options)?.unwrap_or_default();
         if format != Format::Parquet {
             let opened = crate::text::open(&path, format, &options)?;
@@ -68,7 +68,11 @@ impl Stored {
         ScanRequest { reading_back: true, ..ScanRequest::whole(whole.clone()) }
     }
 
-    fn read(&self, each: &mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()> {
+    pub fn whole(&self) -> &Table {
+        &self.placement.whole
+    }
+
+    pub fn read(&self, each: &mut dyn FnMut(RecordBatch, &[u64]) -> Result<()>) -> Result<()> {
         let mut first = 0;
         source::scan(vec![self.path.clone()], self.options.clone(), Self::request(&self.placement.whole))?.read_all(
             &mut |changes| {
@@ -182,10 +186,17 @@ impl Stage for FileStage<'_> {
         Ok(Box::new(CarryingPart { inner, layout: &self.layout, stored, completes: self.merge.is_none() }))
     }
 
+    fn remove(&self, keys: &RecordBatch) -> Result<()> {
+        let (Some((merge, _)), Some(stored)) = (&self.merge, &self.stored) else { return Ok(()) };
+        let key = self.layout.key_positions().into_iter().zip(keys.columns());
+        let keys = key.map(|(at, array)| carry(array, self.layout.columns[at].ty, stored.carried.columns[at].ty));
+        merge.remove(&keys.collect::<Result<Vec<_>>>()?)
+    }
+
     fn seal(self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
         let mut applied = Applied::default();
         if let (Some((merge, delete_missing)), Some(stored)) = (self.merge, &self.stored) {
-            let difference = merge.compare(&|each| stored.read(each), delete_missing)?;
+            let difference = merge.compare(&|_, each| stored.read(each), delete_missing)?;
             let mut part = self.output.part(0);
             stored.read(&mut |rows, positions| {
                 part.write_all(&keep(&rows, positions.iter().map(|&position| !difference.stale.contains(position)))?)

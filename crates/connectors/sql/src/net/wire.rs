@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustls::ClientConnection;
 use socket2::{SockRef, TcpKeepalive};
-use towpath_core::{Context, Error, Result};
+use towpath_core::{Error, Result};
 
 use super::{Address, tls};
 
@@ -21,9 +21,9 @@ pub struct Wire {
 
 fn lost(error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Error::failed("the server did not answer in time"),
-        io::ErrorKind::UnexpectedEof => Error::failed("the server closed the connection"),
-        _ => Error::failed(format!("the connection failed: {error}")),
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Error::passing("the server did not answer in time"),
+        io::ErrorKind::UnexpectedEof => Error::passing("the server closed the connection"),
+        _ => Error::passing(format!("the connection failed: {error}")),
     }
 }
 
@@ -31,13 +31,14 @@ impl Wire {
     /// Connects. Until [`Wire::logged_in`], a read gives up after the address's timeout.
     pub fn connect(address: &Address) -> Result<Self> {
         let hint = |error: Error| error.hint("check the host and the port, and that the server is running");
-        let places =
-            (address.host.as_str(), address.port).to_socket_addrs().context(|| "the host is unknown").map_err(hint)?;
+        let places = (address.host.as_str(), address.port)
+            .to_socket_addrs()
+            .map_err(|error| hint(Error::passing(format!("the host is unknown: {error}"))))?;
         let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
         for place in places {
             socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&place, address.connect_timeout));
         }
-        let socket = socket.map_err(|error| hint(Error::failed(error.to_string())))?;
+        let socket = socket.map_err(|error| hint(Error::passing(error.to_string())))?;
         socket.set_nodelay(true).map_err(lost)?;
         socket.set_read_timeout(Some(address.connect_timeout)).map_err(lost)?;
         SockRef::from(&socket)
@@ -50,13 +51,21 @@ impl Wire {
         self.socket.set_read_timeout(None).map_err(lost)
     }
 
+    /// From now on a read gives up after this long. For a server that has promised to keep talking.
+    pub fn expect_within(&self, patience: Duration) -> Result<()> {
+        self.socket.set_read_timeout(Some(patience)).map_err(lost)
+    }
+
     pub fn start_tls(&mut self, address: &Address) -> Result<()> {
         if self.start != self.end {
             return Err(Error::failed("the server sent data before TLS began"));
         }
         let mut client = tls::client(address)?;
         while client.is_handshaking() {
-            client.complete_io(&mut self.socket).context(|| "TLS failed")?;
+            client.complete_io(&mut self.socket).map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => Error::failed(format!("TLS failed: {error}")),
+                _ => lost(error),
+            })?;
         }
         self.tls = Some(Box::new(client));
         Ok(())

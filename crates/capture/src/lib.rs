@@ -1,0 +1,32 @@
+//! Finds what has changed: by watermark, by comparing, or by completing what a log tells.
+//!
+//! Each step takes a [`Spool`](towpath_core::Spool) of changes and gives another. What was loaded before is not
+//! remembered here: it is read back from the target.
+
+mod cursor;
+mod differences;
+pub mod drift;
+mod erasures;
+mod fill;
+mod flags;
+mod hand_over;
+mod keys;
+mod reader;
+mod renames;
+mod settings;
+mod state;
+mod watermark;
+mod window;
+
+pub use cursor::Cursor;
+pub use differences::{Comparing, digest, missing_keys};
+pub use erasures::spell_out;
+pub use fill::{Filling, complete_removals};
+pub use flags::Flags;
+pub use hand_over::{drop_seen, keep_paired, moves_keys};
+pub use reader::{Keep, Reader, Request, stored};
+pub use renames::infer_renames;
+pub use settings::{Capture, Drift};
+pub use state::{FlowState, MemberState, Membership, TableState};
+pub use watermark::Watermark;
+pub use window::Window;

@@ -1,0 +1,78 @@
+//! Reading a source's or a target's rows, to compare changes with.
+
+use towpath_core::{Changes, Filter, Result, Room, Spool, Table, Type, fit};
+
+use crate::keys::Keys;
+
+/// Takes a batch of the given table, and gives back the rows to keep. It may be called on many threads.
+pub type Keep<'a> = &'a (dyn Fn(&Table, Changes) -> Result<Changes> + Sync);
+
+pub struct Request<'a> {
+    pub columns: Vec<String>,
+    pub filter: Filter,
+    pub keep: Keep<'a>,
+    /// As in [`ScanRequest`](towpath_core::ScanRequest).
+    pub uncommitted: bool,
+    /// Any one batch will do.
+    pub is_sample: bool,
+}
+
+impl Request<'_> {
+    pub fn of<S: ToString>(columns: impl IntoIterator<Item = S>) -> Self {
+        let columns = columns.into_iter().map(|name| name.to_string()).collect();
+        Self {
+            columns,
+            filter: Filter::default(),
+            keep: &|_, changes| Ok(changes),
+            uncommitted: false,
+            is_sample: false,
+        }
+    }
+}
+
+/// One table as it stands. For a target that keeps history, that is the rows that have not been replaced or deleted.
+pub trait Reader {
+    /// It has no columns if there is no such table.
+    fn table(&self) -> Table;
+
+    fn read(&self, request: Request<'_>) -> Result<Spool>;
+
+    fn room(&self) -> &Room;
+}
+
+/// The reader's rows, or at least those with these keys, in the columns of `like`. A column of `like` that
+/// cannot hold them is widened.
+pub(crate) fn look_up(reader: &dyn Reader, like: &mut Spool, keys: Option<&Keys>) -> Result<Spool> {
+    let have = reader.table();
+    if have.columns.is_empty() || keys.is_some_and(Keys::is_empty) {
+        return Ok(like.sibling());
+    }
+    like.table().key.iter().try_for_each(|name| have.require(name).map(drop))?;
+    let found = reader.read(Request {
+        filter: keys.map(|keys| keys.filter(&have)).transpose()?.unwrap_or_default(),
+        keep: &|table, changes| keys.map_or(Ok(changes.clone()), |keys| keys.keep(table, changes)),
+        ..Request::of(like.table().column_names().filter(|name| have.position(name).is_some()))
+    })?;
+    'attempt: loop {
+        let mut converted = like.sibling();
+        for batch in found.batches() {
+            let changes = fit::conform(Changes::inserts(batch?.1.rows), found.table(), like.table())?;
+            if let Some(at) = changes.flaws.first().and_then(|flaw| flaw.column) {
+                let mut wider = like.table().clone();
+                let own = wider.columns[at].clone();
+                let ty =
+                    found.table().column(&own.name).map(|theirs| theirs.ty.widen(own.ty)).filter(|&ty| ty != own.ty);
+                wider.columns[at] = own.retyped(ty.unwrap_or(Type::Text));
+                like.widen(&wider);
+                continue 'attempt;
+            }
+            converted.push(changes)?;
+        }
+        return Ok(converted);
+    }
+}
+
+/// All the reader's rows, in the columns of `like`, which is widened if it cannot hold them.
+pub fn stored(reader: &dyn Reader, like: &mut Spool) -> Result<Spool> {
+    look_up(reader, like, None)
+}

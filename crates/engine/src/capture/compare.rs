@@ -1,0 +1,142 @@
+//! From a member's rows in the source's columns to changes in the target's.
+
+use std::sync::Arc;
+
+use towpath_capture::{Capture, Comparing, Cursor, MemberState, infer_renames};
+use towpath_core::{Error, Result, Spool, text};
+use towpath_deliver::{Deletes, Load};
+
+use super::commit::{Output, Payload};
+use super::members::source_column;
+use super::tap::Tap;
+use crate::input::{Feed, Input, SOURCE};
+use crate::load::rename_columns;
+use crate::reader::InputReader;
+
+impl Tap<'_> {
+    /// Whether the target has just the source's rows, so that taking a change twice does no harm.
+    pub fn is_mirror(&self) -> bool {
+        self.run.flow.strategy.load == Load::Upsert
+    }
+
+    /// A shard's rows with the column that tells them from the others'.
+    pub fn labelled(&self, at: usize, rows: Spool) -> Result<Spool> {
+        let member = &self.members[at];
+        if !member.is_shard || rows.table().position(SOURCE).is_some() {
+            return Ok(rows);
+        }
+        rows.with_column(source_column(), |_, count| text::repeated(Some(&member.label), source_column().ty, count))
+    }
+
+    /// The names of a member's key in the target.
+    pub fn selected_key(&self, at: usize) -> Vec<String> {
+        let member = &self.members[at];
+        let key =
+            member.source.as_ref().map(|source| &source.selected_key).or(member.state.as_ref().map(|state| &state.key));
+        key.cloned().unwrap_or_default()
+    }
+
+    pub fn select(&self, at: usize, changes: Spool) -> Result<Spool> {
+        let Some(sql) = &self.run.sql else { return Ok(changes) };
+        let changes = self.labelled(at, changes)?;
+        self.run.engine.select_changes(sql, &changes, &self.selected_key(at), self.is_mirror(), self.run.day.date)
+    }
+
+    /// Renames columns of a member's target, and says whether all could be.
+    pub fn rename(&self, at: usize, renames: &[(String, String)]) -> Result<bool> {
+        let (run, member) = (self.run, &self.members[at]);
+        // The other shards may still have the old names.
+        if renames.is_empty() || member.is_shard {
+            return Ok(renames.is_empty());
+        }
+        let transaction = run.target.begin()?;
+        let Some(existing) = transaction.claim(&member.target)? else { return Ok(true) };
+        let renamed = rename_columns(run.flow, &*transaction, existing, renames)
+            .map_err(|error| error.about(run.flow.to.connection.label(&member.target)))?;
+        self.note(
+            at,
+            renames
+                .iter()
+                .filter(|_| renamed.1)
+                .map(|(from, to)| format!("the table had to rename `{from}` to `{to}`")),
+        );
+        Ok(renamed.1)
+    }
+
+    /// Finds by their values the columns that have been renamed, and renames the target's.
+    pub fn follow_renames(&self, at: usize, rows: Spool) -> Result<(Spool, Vec<(String, String)>)> {
+        let member = &self.members[at];
+        let own = self.run.flow.strategy.added_columns();
+        let mut known = self.run.tables.borrow()[&member.target].1.columns.clone();
+        known.retain(|known| !own.contains(&known.name));
+        if member.is_shard || known.iter().all(|known| rows.table().position(&known.name).is_some()) {
+            return Ok((rows, Vec::new()));
+        }
+        let (table, rows) = (rows.table().clone(), Arc::new(rows));
+        let input = Input::one(Feed::new(member.label.clone(), true, rows.clone(), table.clone()));
+        let renames = infer_renames(
+            &known,
+            &InputReader::new(&input, &table.key, &self.run.engine.resources, None),
+            &self.target_reader(at, &table),
+        )?;
+        drop(input);
+        self.rename(at, &renames)?;
+        Ok((Arc::into_inner(rows).expect("the input that shared them is gone"), renames))
+    }
+
+    /// The changes that make the target agree with a read. With `is_whole`, that has all the source's rows.
+    pub fn compare(
+        &self,
+        at: usize,
+        read: Spool,
+        state: MemberState,
+        is_whole: bool,
+        may_empty: bool,
+    ) -> Result<Output> {
+        let (flow, (read, renames)) = (self.run.flow, self.follow_renames(at, read)?);
+        let target = self.target_reader(at, read.table());
+        let cursor = Cursor::of(&flow.capture, self.run.engine.project.timezone);
+        let comparing = Comparing {
+            target: &target,
+            is_whole,
+            clue: cursor
+                .as_ref()
+                .and_then(|cursor| cursor.columns.first())
+                .filter(|name| read.table().position(name).is_some()),
+            only_new: matches!(flow.capture, Capture::Serial { .. })
+                && self.members[at].state.is_some()
+                && self.staleness(at).is_none(),
+            is_appended: flow.strategy.load == Load::Append,
+            wants_earlier: matches!(flow.strategy.load, Load::Changelog(_)),
+            now: self.run.now(),
+        };
+        let is_empty = !read.batches().try_fold(false, |has_rows, batch| {
+            Ok::<_, Error>(
+                has_rows
+                    || batch.map(|(_, batch)| (0..batch.rows.num_rows()).any(|row| !batch.mark(row).op.removes()))?,
+            )
+        })?;
+        let changes = comparing.differences(read).map_err(|error| error.about(&self.members[at].label))?;
+        if is_whole && is_empty && !may_empty && !changes.is_empty() {
+            self.refuse_to_empty(at)?;
+        }
+        Ok(Output { member: at, state, payload: Payload::Changes { changes, replaces: false }, renames })
+    }
+
+    pub fn refuse_to_empty(&self, at: usize) -> Result<()> {
+        let (flow, member) = (self.run.flow, &self.members[at]);
+        if flow.allow_empty {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "{} gave no rows to load, which would empty {}",
+            member.label,
+            flow.to.connection.label(&member.target)
+        ))
+        .hint("if that is meant, set `allow_empty: true`"))
+    }
+
+    pub fn is_soft(&self) -> bool {
+        self.run.flow.strategy.deletes == Deletes::Soft
+    }
+}

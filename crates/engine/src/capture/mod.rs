@@ -1,0 +1,209 @@
+//! Runs a flow that loads changes, in as many commits as it takes.
+//!
+//! A [`Tap`] is one source connection of the flow, and a [`Member`](members::Member) one of its tables. All that they
+//! know is in the target, so after any failure they are dropped and opened again.
+
+mod commit;
+mod compare;
+mod members;
+mod poll;
+mod snapshot;
+mod stream;
+mod tap;
+mod totals;
+mod upkeep;
+mod waiting;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use towpath_capture::Capture;
+use towpath_core::{Connector, Error, ErrorKind, Result, TableName, Transaction, names};
+use towpath_ledger::TableReport;
+use towpath_project::{Connection, Flow};
+
+pub use upkeep::Removal;
+
+use crate::load::{Checkpoint, Day};
+use crate::query::Sql;
+use crate::{Engine, Refresh, RunOptions, Watcher};
+use tap::Tap;
+use totals::Totals;
+
+/// A run that is not following tries again this often, as after an ALTER TABLE in the middle of a read.
+const RETRIES: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A killed run's lock lasts until the server has noticed.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+type OnRound<'a> = &'a mut dyn FnMut(&[TableReport]) -> bool;
+
+/// What the taps of one flow share.
+struct Run<'a> {
+    engine: &'a Engine,
+    flow: &'a Flow,
+    day: Day,
+    options: &'a RunOptions,
+    watcher: &'a dyn Watcher,
+    target: Arc<dyn Connector>,
+    sql: Option<Sql>,
+    /// The checkpoint of each target table, and whether the table exists.
+    tables: RefCell<HashMap<TableName, (bool, Checkpoint)>>,
+    totals: RefCell<Totals>,
+    /// What is still to be done of a refresh. It is not begun again by a retry.
+    refresh: RefCell<Refresh>,
+    is_following: bool,
+}
+
+/// The connections that a flow reads, each once.
+fn connections(flow: &Flow) -> Vec<&Connection> {
+    let mut connections = Vec::new();
+    for from in &flow.from {
+        connections.extend((!connections.contains(&&from.connection)).then_some(&from.connection));
+    }
+    connections
+}
+
+/// The name of a flow's state for one of them, and of the lock on that.
+fn memo_name(flow: &Flow, connection: &Connection) -> TableName {
+    let place = connections(flow).iter().position(|own| *own == connection).filter(|_| connection.name.is_empty());
+    let to = flow.to.for_table("*");
+    let digest = names::digest(&format!("{}\0{}\0{place:?}\0{}", flow.name, connection.name, to.name));
+    to.sibling(format!("{}flow_{digest}", towpath_core::OWN_PREFIX))
+}
+
+/// Takes the sole right to run a flow. `None` if another run has it.
+fn lock<'a>(flow: &Flow, target: &'a dyn Connector, patience: Duration) -> Result<Option<Box<dyn Transaction + 'a>>> {
+    let started = Instant::now();
+    loop {
+        let lock = target.begin()?;
+        match connections(flow)
+            .into_iter()
+            .try_for_each(|connection| lock.claim(&memo_name(flow, connection)).map(drop))
+        {
+            Err(error) if error.is_busy() && started.elapsed() >= patience => return Ok(None),
+            Err(error) if error.is_busy() => std::thread::sleep(patience / 20),
+            claimed => return claimed.map(|()| Some(lock)),
+        }
+    }
+}
+
+fn busy(flow: &Flow) -> Error {
+    Error::busy(flow.to.label())
+}
+
+/// Sleeps, unless the run is to stop.
+pub fn pause(watcher: &dyn Watcher, length: Duration) {
+    let end = Instant::now() + length;
+    while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !watcher.is_stopping()) {
+        std::thread::sleep(left.min(Duration::from_millis(50)));
+    }
+}
+
+impl Engine {
+    /// Catches up with the source. With `on_round` it stays, and calls that after each round with what has been
+    /// loaded since it last returned true.
+    pub(crate) fn capture(
+        &self,
+        flow: &Flow,
+        day: Day,
+        options: &RunOptions,
+        watcher: &dyn Watcher,
+        mut on_round: Option<OnRound<'_>>,
+    ) -> Result<Vec<TableReport>> {
+        let run = Run { is_following: on_round.is_some(), ..Run::new(self, flow, day, options, watcher)? };
+        let (mut failures, mut has_begun) = (0, false);
+        loop {
+            let ended = run.session(&mut has_begun, &mut || {
+                failures = 0;
+                let reports = run.totals.borrow().reports();
+                on_round.as_mut().is_some_and(|on_round| on_round(&reports)).then(|| run.totals.take());
+            });
+            match ended {
+                Err(error)
+                    if error.kind == ErrorKind::Passing
+                        && (run.is_following || (has_begun && failures < RETRIES))
+                        && !watcher.is_stopping() =>
+                {
+                    let wait = (Duration::from_millis(100) * 2u32.pow(failures.min(10))).min(LONGEST_PAUSE);
+                    watcher.tell(
+                        &flow.name,
+                        &format!("{}; trying again in {:.1} s", Error { hint: None, ..error }, wait.as_secs_f64()),
+                    );
+                    pause(watcher, wait);
+                    failures += 1;
+                }
+                Err(error) if !(error.kind == ErrorKind::Passing && watcher.is_stopping()) => return Err(error),
+                _ => return Ok(run.totals.take().reports()),
+            }
+        }
+    }
+}
+
+impl<'a> Run<'a> {
+    fn new(
+        engine: &'a Engine,
+        flow: &'a Flow,
+        day: Day,
+        options: &'a RunOptions,
+        watcher: &'a dyn Watcher,
+    ) -> Result<Self> {
+        let (target, sql) =
+            (engine.catalog.connector(&flow.to.connection)?, flow.select.as_deref().map(Sql::parse).transpose()?);
+        let (tables, totals, refresh) = (RefCell::default(), RefCell::default(), RefCell::new(options.refresh.clone()));
+        Ok(Self { engine, flow, day, options, watcher, target, sql, tables, totals, refresh, is_following: false })
+    }
+
+    fn session(&self, has_begun: &mut bool, on_round: &mut dyn FnMut()) -> Result<()> {
+        let _lock = lock(self.flow, &*self.target, LOCK_PATIENCE)?.ok_or_else(|| match *has_begun {
+            true => busy(self.flow),
+            false => Error { kind: ErrorKind::Failed, ..busy(self.flow) },
+        })?;
+        self.tables.take();
+        let connections = connections(self.flow);
+        let sources = connections
+            .iter()
+            .map(|connection| self.engine.catalog.connector(connection))
+            .collect::<Result<Vec<_>>>()?;
+        let taps = connections.iter().zip(&sources).map(|(connection, source)| Tap::open(self, connection, source));
+        let mut taps = taps.collect::<Result<Vec<_>>>()?;
+        *has_begun = true;
+        if self.refresh.borrow().is_for_all() {
+            self.refresh.take();
+        }
+        while !self.watcher.is_stopping() {
+            let started = Instant::now();
+            for tap in &mut taps {
+                tap.round().map_err(|error| tap.excuse(error))?;
+            }
+            self.refresh.take();
+            on_round();
+            if !self.is_following {
+                break;
+            }
+            pause(self.watcher, self.interval(started.elapsed()).saturating_sub(started.elapsed()));
+        }
+        taps.iter_mut().try_for_each(Tap::save_if_moved)
+    }
+
+    /// From the start of one round to that of the next. A capture that queries keeps its source busy a fifth of the time at most.
+    fn interval(&self, last_round: Duration) -> Duration {
+        let least = Duration::from_millis(match self.flow.capture {
+            Capture::Diff | Capture::Full => 10_000,
+            _ if self.target.system().is_none() => 2000,
+            Capture::Log { .. } => 100,
+            _ => 1000,
+        });
+        self.flow.interval.unwrap_or(if self.flow.capture.log_kind().is_some() {
+            least
+        } else {
+            least.max(5 * last_round).min(LONGEST_PAUSE.max(least) * 10)
+        })
+    }
+
+    fn now(&self) -> i64 {
+        chrono::Utc::now().timestamp_micros()
+    }
+}

@@ -1,0 +1,176 @@
+//! Catches up with a log. Each commit of the target holds whole transactions of the source.
+
+use towpath_capture::{Filling, Window, complete_removals, drop_seen, moves_keys, spell_out};
+use towpath_core::{Followed, Op, Position, Result, Spool, failpoint};
+
+use super::commit::{Output, Payload};
+use super::tap::Tap;
+
+/// The more changes a commit has, the more of them fold away.
+const MOST_ROWS: u64 = 2_000_000;
+
+impl Tap<'_> {
+    /// Says whether any table's columns have changed on the way.
+    pub fn catch_up(&mut self) -> Result<bool> {
+        let followed = self.follow()?;
+        let Some(head) = self.log.as_mut().map(|log| log.head()).transpose()? else { return Ok(false) };
+        let mut is_altered = false;
+        loop {
+            // What a snapshot has seen can be told only from all the changes that it may have.
+            let is_handing_over = followed.iter().any(|&at| self.membership(at).is_handing_over);
+            let (room, keeps_dropped) = (&self.run.engine.resources.room, self.is_mirror());
+            let window =
+                |&at: &usize| Window::new(self.members[at].state.clone().unwrap_or_default(), keeps_dropped, room);
+            let mut windows: Vec<_> = followed.iter().map(window).collect();
+            let Some(log) = &mut self.log else { return Ok(false) };
+            let cursor = log.read(head, if is_handing_over { u64::MAX } else { MOST_ROWS }, &mut |at, event| {
+                windows[at].take(event)
+            })?;
+
+            let mut outputs = Vec::new();
+            for (&at, window) in followed.iter().zip(windows) {
+                is_altered |= window.is_altered;
+                outputs.extend(self.output(at, window, cursor.position)?);
+                let membership = self.membership(at);
+                (membership.is_at_start, membership.is_handing_over) = (false, false);
+            }
+            let is_caught_up = cursor.position >= head;
+            self.state.cursor = Some(cursor);
+            if !outputs.is_empty() || !is_caught_up {
+                self.commit(outputs, false)?;
+                failpoint::reach("before-confirm");
+                self.log.as_mut().map(|log| log.confirm()).transpose()?;
+            }
+            if self.run.watcher.is_stopping() {
+                return Ok(false);
+            }
+            if is_caught_up {
+                break;
+            }
+        }
+        // The descriptions are from before `head`. After an ALTER TABLE they are of no use, and new ones are due.
+        for (place, &at) in followed.iter().enumerate().filter(|_| !is_altered) {
+            let (log, source) = (self.log.as_ref(), self.members[at].source.as_ref());
+            let whole =
+                source.map(|source| towpath_core::Table { key: source.own_key.clone(), ..source.table.clone() });
+            if log.zip(whole).is_some_and(|(log, whole)| !log.agrees(place, &whole)) {
+                self.membership(at).stale.get_or_insert_with(|| "its columns have changed".to_owned());
+            }
+        }
+        Ok(is_altered)
+    }
+
+    /// Tells the log which members to follow, if they have changed, and returns them.
+    pub fn follow(&mut self) -> Result<Vec<usize>> {
+        if let Some(followed) = &self.followed {
+            return Ok(followed.clone());
+        }
+        let reached = self.state.cursor.as_ref().map(|cursor| cursor.position).unwrap_or_default();
+        let tables = self.members.iter().enumerate().filter_map(|(at, member)| {
+            let followed = member.state.as_ref().filter(|state| state.copied_to.is_none())?.followed.clone()?;
+            Some((at, Followed { position: followed.position.max(reached), ..followed }))
+        });
+        let (members, tables): (Vec<_>, _) = tables.unzip();
+        self.log.as_mut().map(|log| log.follow(tables)).transpose()?;
+        Ok(self.followed.insert(members).clone())
+    }
+
+    /// `None` if the window has nothing for the member's table.
+    fn output(&mut self, at: usize, mut window: Window, position: Position) -> Result<Option<Output>> {
+        let target = self.report(&self.members[at]).target;
+        std::mem::take(&mut window.counts)
+            .into_iter()
+            .for_each(|(what, times)| self.run.totals.borrow_mut().count(target.clone(), what, times));
+        let (is_at_start, is_handing_over) = (self.membership(at).is_at_start, self.membership(at).is_handing_over);
+        // With no snapshot, the first window makes the table.
+        let blank = self.members[at]
+            .source
+            .as_ref()
+            .filter(|_| is_at_start)
+            .map(|source| Spool::new(source.table.clone(), &self.run.engine.resources.room));
+        let Some(changes) = window.changes.take().or(blank) else {
+            let membership = self.membership(at);
+            membership.stale = membership.stale.take().or(window.state.stale.clone());
+            self.members[at].state = Some(window.state);
+            return Ok(None);
+        };
+        window.state.followed.iter_mut().for_each(|followed| followed.position = position.max(followed.position));
+        let (changes, replaces) = self
+            .complete(at, changes, &mut window, is_handing_over)
+            .map_err(|error| error.about(&self.members[at].label))?;
+        Ok(Some(Output {
+            member: at,
+            state: window.state,
+            payload: Payload::Changes { changes, replaces },
+            renames: window.renames,
+        }))
+    }
+
+    /// Makes of a log's events the changes that the target needs. Also says whether they replace all its rows.
+    fn complete(
+        &self,
+        at: usize,
+        mut changes: Spool,
+        window: &mut Window,
+        is_handing_over: bool,
+    ) -> Result<(Spool, bool)> {
+        let (member, has_select) = (&self.members[at], self.run.sql.is_some());
+        changes.set_key(window.state.key.clone());
+        if has_select {
+            window.renames.clear();
+        } else if !self.rename(at, &window.renames)? {
+            window.doubt("a column has taken a name that another has in the target");
+        }
+        let has_key = !window.state.key.is_empty();
+        // Within a transaction two rows may share such a key, and a snapshot may have another row under it.
+        let is_loose = member.source.as_ref().is_some_and(|source| !source.is_primary || source.table.defers_key);
+        if has_key && (is_loose || (is_handing_over && changes.has_absent())) && moves_keys(&changes)? {
+            window.doubt("rows have changed their keys");
+        }
+        let target = self.target_reader(at, changes.table());
+        if let Some(source) = member.source.as_ref().filter(|_| has_key && changes.has_absent()) {
+            let input = self.input(at)?;
+            let filling = Filling {
+                target: (!has_select).then_some(&target),
+                source: &self.source_reader(&input, source),
+                deletes_lost_rows: self.is_mirror(),
+            };
+            changes = filling.fill(changes)?;
+        } else if changes.has_absent() {
+            window.doubt("the log leaves out some of its values");
+        }
+
+        let (erasures, mut replaces) = (std::mem::take(&mut window.erasures), false);
+        let only_empties = self.is_mirror()
+            && !self.is_soft()
+            && !member.is_shard
+            && erasures.iter().all(|(_, erasure)| erasure.of.is_none());
+        match erasures.last() {
+            Some(&(last, _)) if only_empties => {
+                (changes, replaces) = (changes.map(|first, batch| batch.keep(|row| first + row as u64 >= last))?, true)
+            }
+            Some(_) if !self.run.flow.sees_deletes() => {}
+            Some(_) if has_key && !has_select => changes = spell_out(changes, &erasures, &target)?,
+            Some(_) => window.doubt("rows have gone with a TRUNCATE or with their parent"),
+            None => {}
+        }
+
+        if has_select {
+            (changes, window.renames) = self.follow_renames(at, self.select(at, changes)?)?;
+        }
+        let target = self.target_reader(at, changes.table());
+        if is_handing_over && has_key && !self.is_mirror() {
+            changes = drop_seen(changes, &target)?;
+        }
+        if self.is_soft() {
+            changes = complete_removals(changes, &target)?;
+        }
+        if !self.run.flow.sees_deletes() {
+            changes = changes.map(|_, batch| {
+                let ops: Vec<Op> = batch.marks.iter().map(|mark| mark.op).collect();
+                batch.keep(|row| !ops[row].removes())
+            })?;
+        }
+        Ok((changes, replaces))
+    }
+}
