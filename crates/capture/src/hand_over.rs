@@ -20,7 +20,7 @@ pub fn drop_seen(mut changes: Spool, target: &dyn Reader) -> Result<Spool> {
         let is_stored = |hash: u64| stored.iter().any(|row| row.values == hash);
         let is_seen_before = match rows.first() {
             Some((first, hash)) if first.removes() => !first.is_partial() && is_stored(*hash),
-            _ => stored.is_empty(),
+            first => stored.is_empty() && !first.is_some_and(|(first, _)| first.stays()),
         };
         let leaves_as_seen = |&at: &usize| match rows[at] {
             (place, hash) if !place.removes() => is_stored(hash),

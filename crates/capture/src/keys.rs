@@ -7,7 +7,7 @@ use arrow::compute::{concat, sort};
 use hashbrown::HashSet;
 use towpath_core::fit::{self, Normal};
 use towpath_core::prints::Prints;
-use towpath_core::{Changes, Column, ColumnView, Comparison, Filter, Mark, Result, Spool, Table, Type};
+use towpath_core::{Changes, Column, ColumnView, Comparison, Filter, Mark, Op, Result, Spool, Table, Type};
 
 /// Up to this many keys are listed for the server. Past that it is asked for their range.
 const MOST_LISTED: usize = 20_000;
@@ -136,11 +136,7 @@ impl Printer {
                 true => vec![Arc::new(hashes.iter().map(|&hash| hash as i64).collect::<Int64Array>()) as ArrayRef],
                 false => self.key.iter().map(|&at| normal[at].values.clone()).collect(),
             };
-            prints.add(
-                &keys,
-                &hashes,
-                (0..hashes.len()).map(|row| Place::new(first + row as u64, changes.mark(row)).0),
-            )?;
+            prints.add(&keys, &hashes, (0..hashes.len()).map(|row| Place::new(first + row as u64, &changes, row).0))?;
         }
         Ok(prints)
     }
@@ -151,17 +147,23 @@ impl Printer {
 pub struct Place(pub u64);
 
 impl Place {
-    fn new(number: u64, mark: Mark) -> Self {
+    fn new(number: u64, changes: &Changes, row: usize) -> Self {
+        let Mark { op, is_partial, .. } = changes.mark(row);
+        let stays = op == Op::Update && (row == 0 || changes.mark(row - 1).op != Op::Before);
         Self(
-            number << 3
-                | u64::from(mark.op == towpath_core::Op::Before) << 2
-                | u64::from(mark.is_partial) << 1
-                | u64::from(mark.op.removes()),
+            [stays, op == Op::Before, is_partial, op.removes()]
+                .into_iter()
+                .fold(number, |bits, is_so| bits << 1 | u64::from(is_so)),
         )
     }
 
     pub fn number(self) -> u64 {
-        self.0 >> 3
+        self.0 >> 4
+    }
+
+    /// It is an update with no `Before`, so the key was there already.
+    pub fn stays(self) -> bool {
+        self.0 & 8 != 0
     }
 
     pub fn removes(self) -> bool {

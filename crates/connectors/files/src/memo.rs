@@ -34,7 +34,7 @@ pub fn read(folder: &Path, name: &TableName) -> Result<Option<String>> {
 pub fn write(folder: &Path, Memo { name, text, .. }: Memo) -> Result<()> {
     let (path, bytes) = (path(folder, &name)?, serde_json::json!(Stored { format: FORMAT, text }).to_string());
     disk::make_folder(disk::folder_of(&path))?;
-    Pending::holding(path.with_extension("towpath-tmp"), bytes.as_bytes())?.move_to(&path)?;
+    Pending::holding(path.with_extension("towpath-next"), bytes.as_bytes())?.move_to(&path)?;
     disk::sync_folder(disk::folder_of(&path))
 }
 

@@ -110,7 +110,7 @@ impl Triggers for MySql {
         statements.extend(triggers.into_iter().enumerate().map(|(at, (table, event, body))| {
             let name = Self::table(&cascades::qualified(&(table.0.clone(), format!("{}_{at}", changes.name.name))));
             let table = Self::table(&cascades::qualified(&table));
-            format!("CREATE TRIGGER {name} AFTER {event} ON {table} FOR EACH ROW BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION {missed}; {body} END")
+            format!("CREATE TRIGGER {name} AFTER {event} ON {table} FOR EACH ROW BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION, SQLWARNING {missed}; {body} END")
         }));
         briefly(client, &statements)
     }

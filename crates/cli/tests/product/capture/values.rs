@@ -59,7 +59,7 @@ const MYSQL: &[Case] = &[
     ("time(6)", &[("'-838:59:58.000001'", "-838:59:58.000001")]),
     ("time", &[("'-00:00:01'", "-00:00:01"), ("0", "00:00:00")]),
     (
-        "enum('red','a,b','it''s','仓')",
+        "enum('red','a,b','it''s','仓') charset utf8mb4",
         &[("1", "red"), ("2", "\"a,b\""), ("3", "it's"), ("4", "仓"), ("'none'", "\"\"")],
     ),
     ("set('a','b','c','d','e','f','g','h','i')", &[("'i,a'", "\"a,i\""), ("''", "\"\"")]),
@@ -72,7 +72,6 @@ const MYSQL: &[Case] = &[
     ("bit(10)", &[("513", "513")]),
     ("bit(64)", &[("18446744073709551615", "18446744073709551615")]),
     ("varchar(9) character set gbk", &[("'仓库 a'", "仓库 a")]),
-    ("text character set gb18030", &[("'𠀀€仓'", "𠀀€仓")]),
     ("char(9) character set latin1", &[("'é€'", "é€")]),
     ("varchar(9) character set utf16", &[("'a😀'", "a😀")]),
     ("varchar(9) character set sjis", &[("'ｱ表'", "ｱ表")]),
@@ -103,7 +102,13 @@ fn mysql() {
         "json_array(time '-838:00:00.5', date '2026-01-02', x'00ff', cast(repeat('z', 80) as binary), cast(-0.5 as decimal(30,20)))",
         "json_object('long', repeat('x', 70000), 'small', 1, 'wide', 70000)",
     ];
-    mysql_values(need!(Site::new("MYSQL", "LAKE")), &[("json", &documents.map(|document| (document, "~")))]);
+    mysql_values(
+        need!(Site::new("MYSQL", "LAKE")),
+        &[
+            ("json", &documents.map(|document| (document, "~"))),
+            ("text character set gb18030", &[("'𠀀€仓'", "𠀀€仓")]),
+        ],
+    );
 }
 
 #[test]
@@ -132,7 +137,7 @@ fn postgres() {
             "timestamptz",
             &[
                 ("'2026-01-01 08:00:00+08'", "2026-01-01 00:00:00+00:00"),
-                ("'0300-06-01 BC'", "0300-06-01 00:00:00+00:00 BC"),
+                ("'0300-06-01 00:00+00 BC'", "0300-06-01 00:00:00+00:00 BC"),
             ],
         ),
         ("timestamptz", &[("'2026-01-01 08:00:00+08'", "2026-01-01 00:00:00+00:00")]),

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use towpath_core::{Alteration, Changes, Error, Result, Table, TableName, fit};
+use towpath_core::{Alteration, Changes, Error, Result, Table, fit};
 
 use super::checkpoints;
 use super::output::Output;
 use super::stage::Stored;
 use crate::{FileOptions, Format, disk, source};
 
-pub fn alter(path: &Path, name: &TableName, options: &FileOptions, alterations: &[Alteration]) -> Result<()> {
+pub fn alter(path: &Path, table: &Table, options: &FileOptions, alterations: &[Alteration]) -> Result<()> {
     let format = source::format_of(path, options)?;
     // Text holds any value, and JSON leaves out a key that has none.
     let matters = |alteration: &&Alteration| match alteration {
@@ -20,7 +20,7 @@ pub fn alter(path: &Path, name: &TableName, options: &FileOptions, alterations: 
     if !alterations.iter().any(|alteration| matters(&alteration)) {
         return Ok(());
     }
-    let stored = Stored::open(path.to_owned(), format, options.clone(), &Table::new(name.clone(), Vec::new()))?;
+    let stored = Stored::open(path.to_owned(), format, options.clone(), table)?;
     let (mut renamed, mut altered) = (stored.whole().clone(), stored.whole().clone());
     for alteration in alterations.iter().filter(matters) {
         alteration.apply(&mut altered)?;

@@ -94,7 +94,7 @@ impl Transaction for FileTransaction<'_> {
 
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<Table> {
         let (path, options) = (self.path(&table.name)?.unwrap_or_default(), self.files.options_for(&table.name));
-        alter::alter(&path, &table.name, &options, alterations)?;
+        alter::alter(&path, table, &options, alterations)?;
         let mut altered = table.clone();
         alterations.iter().try_for_each(|alteration| alteration.apply(&mut altered)).map(|()| altered)
     }

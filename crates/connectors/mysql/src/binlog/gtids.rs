@@ -50,9 +50,21 @@ impl Gtids {
                 insert(origins.entry((origin, tag)).or_default(), (number, number))
             }
             (Self::MariaDb(domains), Gtid::MariaDb(domain, server, number)) => {
-                drop(domains.insert(domain, (server, number)))
+                _ = domains.insert(domain, (server, number))
             }
             _ => {}
+        }
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::MariaDb(own), Self::MariaDb(other)) => {
+                other.iter().all(|(domain, last)| own.get(domain).is_some_and(|own| own.1 >= last.1))
+            }
+            (Self::MySql(own), Self::MySql(other)) => other.iter().all(|(origin, runs)| {
+                runs.iter().all(|run| own.get(origin).into_iter().flatten().any(|own| own.0 <= run.0 && run.1 <= own.1))
+            }),
+            _ => false,
         }
     }
 

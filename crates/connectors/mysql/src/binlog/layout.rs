@@ -125,7 +125,12 @@ impl Layout {
                     let is_text = types::column("", &new.declared, true, false).ty == Type::Text;
                     let [was, is] = [old, &new]
                         .map(|field| types::split_collation(&field.declared).1.map(super::charsets::charset_of));
-                    changes_rows |= definition.generated || (is_text && was != is && is != Some("utf8mb4"));
+                    let holds_all = is == Some("utf8mb4")
+                        || (is == Some("utf8mb3")
+                            && was.is_some_and(|was| {
+                                !["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&was)
+                            }));
+                    changes_rows |= definition.generated || (is_text && was != is && !holds_all);
                     kept[at] = definition.place.is_none().then(|| new.clone());
                     placed.extend(definition.place.as_ref().map(|place| (new, Some(place), false)));
                 }

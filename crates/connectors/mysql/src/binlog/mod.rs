@@ -158,15 +158,20 @@ impl Log for Binlog<'_> {
             return self.open(Resume { place, gtids }, false, cursor.position);
         }
         let is_purged = is_same && files.first().is_some_and(|&(file, _)| file > place.position.file);
-        let has_ours = match &spelled {
-            Some(ours) if !client.is_mariadb => {
-                client.value(&format!("SELECT GTID_SUBSET({}, @@gtid_executed)", MySql::string(ours)))?.as_deref()
-                    == Some("1")
+        // A file that was purged after the last transaction in it was read is no loss. A reset starts the GTIDs again.
+        let theirs = match (is_purged, client.is_mariadb) {
+            (true, true) => {
+                format!("SELECT BINLOG_GTID_POS({}, 4)", MySql::string(&format!("{}.{:06}", place.base, files[0].0)))
             }
-            ours => ours.is_some(),
+            (true, false) => "SELECT @@gtid_purged".to_owned(),
+            (false, true) => "SELECT @@gtid_binlog_pos".to_owned(),
+            (false, false) => "SELECT @@gtid_executed".to_owned(),
         };
+        let theirs = client.value(&theirs)?.and_then(|theirs| Gtids::parse(&theirs, client.is_mariadb));
+        let goes_on =
+            |(ours, theirs): (&Gtids, &Gtids)| theirs.covers(ours) && (!is_same || (is_purged && ours.covers(theirs)));
         // An empty set would fit any server.
-        if !has_ours || (is_same && !is_purged) || spelled.is_some_and(|ours| ours.is_empty() && !is_same) {
+        if !gtids.as_ref().zip(theirs.as_ref()).is_some_and(goes_on) || spelled.is_some_and(|ours| ours.is_empty()) {
             return Err(lost(match (is_same, is_purged) {
                 (_, true) => format!("the server has purged {}, where this flow stands", place.file()),
                 (true, _) => format!("the server's binlog was reset, and has no {}:{}", place.file(), place.position.offset),
