@@ -44,7 +44,7 @@ impl Application {
                 "update t set {} = {wide}, {stamp} where id % 50 = {id} % 50",
                 self.extra[self.random.usize(..self.extra.len())]
             ),
-            _ => format!("update {table} set n = n + 1, word = '字{wide}', {stamp} where id between {id} and {id} + 5"),
+            _ => format!("update {table} set n = n + 1, word = 'é{wide}', {stamp} where id between {id} and {id} + 5"),
         }
     }
 

@@ -10,7 +10,7 @@ use towpath_core::{
 };
 
 use super::Triggers;
-use crate::Session;
+use crate::{Capturing, Session};
 
 /// The columns before the source's: `entry`, `op` and `at`.
 const OWN: usize = 3;
@@ -108,7 +108,7 @@ impl Reader<'_> {
     }
 }
 
-pub fn delete<D: Triggers>(
+pub fn delete<D: Capturing>(
     session: &mut D::Session,
     name: &TableName,
     mut entries: impl Iterator<Item = i64>,
@@ -118,12 +118,15 @@ pub fn delete<D: Triggers>(
         if some.is_empty() {
             return Ok(());
         }
+        // With locks on gaps, this could deadlock with a writer's trigger.
+        D::BEGIN_LOCKING.iter().try_for_each(|sql| session.execute(sql).map(drop))?;
         session.execute(&format!("{} WHERE entry IN ({})", D::delete_entries(name), some.join(",")))?;
+        session.execute("COMMIT")?;
     }
 }
 
 /// Deletes the entries that have committed by now.
-pub fn delete_all<D: Triggers>(session: &mut D::Session, name: &TableName) -> Result<()> {
+pub fn delete_all<D: Capturing>(session: &mut D::Session, name: &TableName) -> Result<()> {
     let table = D::table(name);
     let last = session
         .value(&format!("SELECT max(entry) FROM {table}"))?
