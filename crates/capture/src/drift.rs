@@ -100,9 +100,9 @@ pub fn review(known: &[Known], source: &Table) -> Result<Option<String>> {
         // Labels that were only added to leave the others as they were.
         let keeps_labels = was.split_once("')").is_none_or(|(labels, _)| is.starts_with(&format!("{labels}'")));
         let is_plain = unlabelled.holds_all_of(&old) && (old.ty == new.ty || new.ty.digits().is_some()) && keeps_labels;
-        let is_repadded = new.limits.exact_bytes.is_some() || (new.limits.padded && was.split(' ').next() != is.split(' ').next());
- if !is_plain || is_repadded || (new.limits.labels.is_some() && !was.contains("')"))
-        {
+        let is_repadded =
+            new.limits.exact_bytes.is_some() || (new.limits.padded && was.split(' ').next() != is.split(' ').next());
+        if !is_plain || is_repadded || (new.limits.labels.is_some() && !was.contains("')")) {
             suspect = Some(format!("`{}` has changed from {was} to {is}", new.name));
         }
     }

@@ -14,6 +14,9 @@ use towpath_ledger::{FlowReport, Ledger, Status};
 
 use crate::output;
 
+/// How long a run that is told to stop may take to do so. Supervisors commonly wait 30 seconds.
+const GRACE: Duration = Duration::from_secs(20);
+
 pub struct Progress {
     bars: MultiProgress,
     /// The ledger and the run's number in it.
@@ -43,6 +46,15 @@ impl Progress {
                 .and_then(|_| flag::register(signal, self.is_stopping.clone()))
                 .context(|| "cannot listen for signals")?;
         }
+        let is_stopping = self.is_stopping.clone();
+        std::thread::spawn(move || {
+            while !is_stopping.load(Ordering::Relaxed) {
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            std::thread::sleep(GRACE);
+            output::log("stopped without the commit in hand, which the next run makes");
+            std::process::exit(0);
+        });
         Ok(())
     }
 

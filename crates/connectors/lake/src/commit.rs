@@ -14,6 +14,8 @@ use crate::log::{self, LogFile, Partition, Snapshot};
 use crate::{expiry, schema, statistics};
 
 pub const CHECKPOINT_EVERY: u64 = 20;
+/// The name of the entry in the workshop, until it is published.
+pub const ENTRY: &str = "commit";
 const FILE_BYTES: usize = 128 << 20;
 /// The operation that moves rows between files and changes none.
 pub const COMPACTION: &str = "OPTIMIZE";
@@ -38,6 +40,8 @@ pub struct Commit {
     /// Synced files, and their paths within the table.
     pub pending: Vec<(Pending, String)>,
     pub applied: Applied,
+    /// It is a merge into a table with no rows, so all that it adds is new.
+    pub counts_inserts: bool,
     pub checkpoint: Option<(String, String)>,
 }
 
@@ -80,7 +84,7 @@ impl Commit {
         table: Table,
         partition_columns: Vec<String>,
     ) -> Self {
-        let (added, removed, pending, applied, checkpoint) = Default::default();
+        let (added, removed, pending, applied, counts_inserts, checkpoint) = Default::default();
         Self {
             folder,
             workshop,
@@ -92,6 +96,7 @@ impl Commit {
             removed,
             pending,
             applied,
+            counts_inserts,
             checkpoint,
         }
     }
@@ -125,6 +130,9 @@ impl Commit {
         let add = |Written { file, metadata }| {
             let path = format!("{folder}{}", file.path().file_name().unwrap_or_default().to_string_lossy());
             let size = file.path().metadata().context(|| file.writing())?.len() as i64;
+            if self.counts_inserts {
+                self.applied.inserted += metadata.file_metadata().num_rows() as u64;
+            }
             let (statistics, waiting) = (Some(statistics::of(&stored, &arrow, &metadata)), file.path().to_owned());
             self.added.push(LogFile {
                 path: path.clone(),
@@ -228,7 +236,7 @@ impl Commit {
         let engine = concat!("towpath/", env!("CARGO_PKG_VERSION"));
         actions.insert(0, json!({"commitInfo": {"timestamp": now, "operation": self.operation, "operationParameters": {}, "engineInfo": engine}}));
         let lines: String = actions.iter().map(|action| format!("{action}\n")).collect();
-        Pending::holding(self.workshop.join("commit"), lines.as_bytes()).map(Some)
+        Pending::holding(self.workshop.join(ENTRY), lines.as_bytes()).map(Some)
     }
 
     /// Returns the new version.

@@ -34,9 +34,43 @@ pub fn shorten_for_stream(base: &Snapshot, properties: &mut BTreeMap<String, Str
     }
 }
 
+/// The files that an action names.
+fn paths(path: &str, vector: Option<&DeletionVectorDescriptor>) -> impl Iterator<Item = String> + use<> {
+    [Some(path.to_owned()), vector.and_then(vectors::file_name)].into_iter().flatten()
+}
+
+fn actions(entry: &Path) -> Result<Vec<Action>> {
+    let text = std::fs::read_to_string(entry).context(|| format!("cannot read {}", entry.display()))?;
+    Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+}
+
+fn delete(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
+/// Deletes those of these files that are inside the table's folder, and that it does not have now.
+fn delete_unused(folder: &Path, table: Option<&Snapshot>, mut files: HashSet<String>) -> Result<()> {
+    let used = table.iter().flat_map(|table| &table.files).flat_map(|file| paths(&file.path, file.vector.as_ref()));
+    used.for_each(|path| _ = files.remove(&path));
+    let is_inside = |path: &&String| Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+    files.iter().filter(is_inside).try_for_each(|path| delete(&folder.join(path)))
+}
+
+/// Deletes the files that a killed run moved into a table for an entry that it never published.
+pub fn discard(folder: &Path, table: Option<&Snapshot>, entry: &Path) -> Result<()> {
+    let added = actions(entry)?.into_iter().flat_map(|action| match action {
+        Action::Add(added) => paths(&added.path, added.deletion_vector.as_ref()).collect(),
+        _ => Vec::new(),
+    });
+    delete_unused(folder, table, added.collect())
+}
+
 /// Readers start from a checkpoint, so versions go only up to one that has expired itself.
 pub fn expire(table: &Snapshot, retention: Option<Duration>) -> Result<()> {
-    let (folder, doing) = (&table.folder, || format!("cannot remove the old versions of {}", table.folder.display()));
+    let folder = &table.folder;
     let checkpoint = |version: u64| folder.join(log::FOLDER).join(format!("{version:020}.checkpoint.parquet"));
     let is_expired = |version: u64, age: Duration| match retention {
         Some(retention) => age > retention,
@@ -52,21 +86,12 @@ pub fn expire(table: &Snapshot, retention: Option<Duration>) -> Result<()> {
         return Ok(());
     };
 
-    let paths = |path: &str, vector: Option<&DeletionVectorDescriptor>| {
-        [Some(path.to_owned()), vector.and_then(vectors::file_name)].into_iter().flatten()
-    };
-    let actions = |version| {
-        let text = std::fs::read_to_string(log::entry(folder, version)).context(doing)?;
-        Ok::<Vec<Action>, towpath_core::Error>(
-            text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect(),
-        )
-    };
     let oldest =
         (0..=first_kept).rev().take_while(|&version| log::entry(folder, version).exists()).last().unwrap_or(first_kept);
     // A file may come back, with another vector or by a restore.
     let mut gone = HashSet::new();
     for version in oldest..=table.version {
-        let actions = actions(version)?;
+        let actions = actions(&log::entry(folder, version))?;
         for action in actions.iter().filter(|_| version <= first_kept) {
             let Action::Remove(removed) = action else { continue };
             gone.extend(paths(&removed.path, removed.deletion_vector.as_ref()));
@@ -76,14 +101,7 @@ pub fn expire(table: &Snapshot, retention: Option<Duration>) -> Result<()> {
             paths(&added.path, added.deletion_vector.as_ref()).for_each(|path| _ = gone.remove(&path));
         }
     }
-    table.files.iter().flat_map(|file| paths(&file.path, file.vector.as_ref())).for_each(|path| _ = gone.remove(&path));
-    let is_inside = |path: &String| Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-    let entries = (oldest..first_kept).flat_map(|version| [checkpoint(version), log::entry(folder, version)]);
-    for path in gone.into_iter().filter(is_inside).map(|path| folder.join(path)).chain(entries) {
-        match std::fs::remove_file(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            removed => removed.context(doing)?,
-        }
-    }
-    Ok(())
+    delete_unused(folder, Some(table), gone)?;
+    (oldest..first_kept)
+        .try_for_each(|version| delete(&checkpoint(version)).and_then(|()| delete(&log::entry(folder, version))))
 }

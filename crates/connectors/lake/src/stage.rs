@@ -85,6 +85,7 @@ impl<'a> LakeStage<'a> {
             partition_columns,
         );
         commit.operation = if merge.is_some() { "MERGE" } else { commit.operation };
+        commit.counts_inserts = merge.is_none() && matches!(mode, Mode::Merge { .. });
         let (in_files, output, days) = (commit.in_files(), commit.output(), Mutex::default());
         Ok(Self { transaction, mode, is_unique, layout, placement, in_files, output, routed_by, days, merge, commit })
     }

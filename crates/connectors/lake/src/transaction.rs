@@ -83,6 +83,7 @@ impl Transaction for LakeTransaction<'_> {
             workshop: disk::hidden_beside(&folder, "towpath-tmp"),
             _lock: lock,
         };
+        let _ = expiry::discard(&folder, claim.base.as_deref(), &claim.workshop.join(commit::ENTRY));
         let _ = std::fs::remove_dir_all(&claim.workshop);
         std::fs::create_dir(&claim.workshop).context(|| format!("cannot write in {}", self.lake.folder.display()))?;
         claim.base.as_deref().map(commit::check_writable).transpose()?;

@@ -203,6 +203,23 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Does something that the source may make wait for its other sessions, and says so if it does.
+    fn patiently<T>(&self, work: impl FnOnce() -> T) -> T {
+        let ((done, is_done), watcher, flow) = (std::sync::mpsc::channel::<()>(), self.watcher, &self.flow.name);
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                if is_done.recv_timeout(Duration::from_secs(5)) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+                    watcher.tell(
+                        flow,
+                        "the source is slow to start capturing; it may be waiting for a transaction that is open",
+                    );
+                }
+            });
+            let _done = done;
+            work()
+        })
+    }
+
     fn now(&self) -> i64 {
         chrono::Utc::now().timestamp_micros()
     }

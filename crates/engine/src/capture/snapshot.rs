@@ -109,7 +109,7 @@ impl Tap<'_> {
             } else {
                 Joining::First
             };
-            for (at, found) in present.into_iter().zip(log.join(&tables, how)?) {
+            for (at, found) in present.into_iter().zip(self.run.patiently(|| log.join(&tables, how))?) {
                 let (table, followed) = found
                     .ok_or_else(|| Error::passing(format!("{} was dropped during the run", self.members[at].label)))?;
                 let (run, member) = (self.run, &mut self.members[at]);

@@ -164,7 +164,8 @@ impl<'a> Tap<'a> {
         if self.saved.as_ref().is_some_and(|(saved, _)| saved.cursor.is_some()) {
             self.save()?;
         }
-        self.state.cursor = Some(self.log.as_mut().map(|log| log.begin(start)).transpose()?.unwrap_or_default());
+        self.state.cursor =
+            Some(self.log.as_mut().map(|log| self.run.patiently(|| log.begin(start))).transpose()?.unwrap_or_default());
         for at in 0..self.members.len() {
             self.rejoin(at).is_at_start = start.is_some();
             self.members[at].refresh = if is_refreshed { self.run.refresh.borrow().clone() } else { Refresh::None };

@@ -49,11 +49,15 @@ fn a_lake_under_a_stream_stays_small_and_readable() {
         site.write(&format!("update t set v = v + 1 where id = {round}; insert into t values (100 + {round}, 1)"))
             .run();
     }
+    site.write("update t set v = v where id = 1; insert into t values (0, 0)").dir.killed_at("before-commit", "run f");
+    let left = site.dir.list("store/t").len();
+    site.write("delete from t where id = 0").run();
+    assert!(site.dir.list("store/t").len() < left, "the killed commit's file is still there");
     site.dir.ok("verify");
     assert!(site.dir.list("store/t").len() < 45, "{:?}", site.dir.list("store/t"));
     assert!(!site.dir.path("store/t/_delta_log/00000000000000000039.json").exists());
     let read = "for name in ['t', 'log']: print(*query(f'store/{name}', 'select count(*), sum(v) from t')[0].values(), len(deltalake.DeltaTable(f'store/{name}').file_uris()) < 16)";
-    assert_eq!(need!(site.dir.python(read)), "145 90 True\n190 90 True");
+    assert_eq!(need!(site.dir.python(read)), "145 90 True\n193 91 True");
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn torture(source: &str, target: &str, capture: &str) {
     }
     let flow = |name: &str, settings: &str| {
         format!(
-            "{name}: {{from: 's.t*', to: 'd.{name}{{table}}', capture: {capture}, interval: 30ms, snapshot_rows: 100, {settings}}}"
+            "{name}: {{from: 's.t*', to: 'd.{name}{{table}}', capture: {capture}, interval: 30ms, snapshot_rows: 100, allow_empty: true, {settings}}}"
         )
     };
     // A flag serves one flow, and a full read has a history only as a changelog.
