@@ -59,6 +59,12 @@ pub fn first_change<'a>(known: &[Known], source: &'a Table) -> Option<&'a str> {
     source.columns.iter().find(|column| !is_known(column)).map(|column| column.name.as_str())
 }
 
+/// Has a column known as it is in `earlier`.
+pub fn keep(known: &mut [Known], earlier: &[Known], name: &str) {
+    let at = towpath_core::names::find(name, known.iter().map(|known| known.name.as_str()));
+    at.zip(find(earlier, name)).into_iter().for_each(|(at, earlier)| known[at] = earlier.clone());
+}
+
 /// Gives columns new names, all at once.
 pub fn rename(known: &mut Vec<Known>, renames: &[(String, String)]) {
     known.retain(|column| {
@@ -126,6 +132,15 @@ fn widest(known: Type, incoming: &Column, is_inferred: bool) -> Type {
         }
         wide => wide,
     }
+}
+
+/// The columns of a text file, with no type that is known given up for text.
+pub fn keep_types(known: &[Known], inferred: &Table) -> Table {
+    let kept = |column: &Column| match find(known, &column.name).map(|known| known.column().ty) {
+        Some(ty) if column.ty == Type::Text && ty != Type::Text => column.retyped(ty),
+        _ => column.clone(),
+    };
+    Table { columns: inferred.columns.iter().map(kept).collect(), ..inferred.clone() }
 }
 
 /// What the target must do to take these columns, and how they are known from then on. A column that the user has

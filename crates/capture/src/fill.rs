@@ -66,6 +66,13 @@ pub fn complete_removals(changes: Spool, target: &dyn Reader) -> Result<Spool> {
     })
 }
 
+pub fn without_removals(changes: &Spool) -> Result<Spool> {
+    changes.map(|_, batch| {
+        let stays: Vec<_> = (0..batch.rows.num_rows()).map(|row| !batch.mark(row).op.removes()).collect();
+        batch.keep(|row| stays[row])
+    })
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Looking {
     /// To the row as it was, under the key that it had.

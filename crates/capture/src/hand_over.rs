@@ -4,18 +4,27 @@
 //! the snapshot saw it. That needs no lock and no exact position, and holds for a snapshot of many moments.
 
 use roaring::RoaringTreemap;
-use towpath_core::{Changes, Op, Result, Spool, fit};
+use towpath_core::{Changes, Op, Position, Result, Spool};
 
 use crate::keys::{Keys, Place, Printer};
 use crate::reader::{Reader, look_up};
 
-/// `changes` reach from before the snapshot to after it.
-pub fn drop_seen(mut changes: Spool, target: &dyn Reader) -> Result<Spool> {
-    let keys = Keys::of(&changes, &changes.table().key, Ok)?;
+/// `changes` reach from before the snapshot to after it. It has seen none that follow `until`.
+pub fn drop_seen(mut changes: Spool, until: Option<Position>, target: &dyn Reader) -> Result<Spool> {
+    let mut early = 0;
+    let keys = Keys::of(&changes, &changes.table().key, |batch| {
+        let count = batch.marks.partition_point(|mark| until.is_none_or(|until| mark.commit.position <= until));
+        early += count as u64;
+        batch.keep(|row| row < count)
+    })?;
     let stored = look_up(target, &mut changes, Some(&keys))?;
     let (printer, mut seen) = (Printer::new(changes.table(), &target.table()), RoaringTreemap::new());
     printer.print(&changes)?.compare(Some(&printer.print(&stored)?), |rows, stored| {
-        let mut rows: Vec<_> = rows.iter().map(|row| (Place(row.position), row.values)).collect();
+        let mut rows: Vec<_> = rows
+            .iter()
+            .map(|row| (Place(row.position), row.values))
+            .filter(|(place, _)| place.number() < early)
+            .collect();
         rows.sort_unstable();
         let is_stored = |hash: u64| stored.iter().any(|row| row.values == hash);
         let is_seen_before = match rows.first() {
@@ -47,17 +56,4 @@ pub fn keep_paired(mut changes: Changes, wanted: impl Fn(usize) -> bool) -> Resu
         }
     }
     changes.keep(wanted)
-}
-
-/// Whether any update changes a key.
-pub fn moves_keys(changes: &Spool) -> Result<bool> {
-    let key = changes.table().project(&changes.table().key_positions()).columns;
-    for batch in changes.batches() {
-        let batch = batch?.1;
-        let hashes = fit::hash_as(&batch.rows, changes.table(), &key)?;
-        if hashes.windows(2).zip(&batch.marks).any(|(pair, mark)| mark.op == Op::Before && pair[0] != pair[1]) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

@@ -91,12 +91,16 @@ impl Keys {
     }
 }
 
-/// `columns` as they are compared with those of `other`, which may pad its text.
+/// `columns` as they are compared with those of `other`, which may pad its text, or keep JSON as it is spelled.
 pub fn compared(columns: &[Column], other: &Table) -> Vec<Column> {
     let mut columns = columns.to_vec();
-    columns.iter_mut().for_each(|column| {
-        column.limits.padded |= other.column(&column.name).is_some_and(|theirs| theirs.limits.padded)
-    });
+    for column in &mut columns {
+        let Some(theirs) = other.column(&column.name).filter(|_| !other.inferred) else { continue };
+        column.limits.padded = theirs.limits.padded;
+        if (column.ty, theirs.ty) == (Type::Json, Type::Text) {
+            column.ty = Type::Text;
+        }
+    }
     columns
 }
 
@@ -147,7 +151,7 @@ impl Printer {
 pub struct Place(pub u64);
 
 impl Place {
-    fn new(number: u64, changes: &Changes, row: usize) -> Self {
+    pub fn new(number: u64, changes: &Changes, row: usize) -> Self {
         let Mark { op, is_partial, .. } = changes.mark(row);
         let stays = op == Op::Update && (row == 0 || changes.mark(row - 1).op != Op::Before);
         Self(
@@ -164,6 +168,11 @@ impl Place {
     /// It is an update with no `Before`, so the key was there already.
     pub fn stays(self) -> bool {
         self.0 & 8 != 0
+    }
+
+    /// It brings a row to a key, which must be free by then.
+    pub fn arrives(self) -> bool {
+        !self.removes() && !self.stays()
     }
 
     pub fn removes(self) -> bool {

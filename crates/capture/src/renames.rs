@@ -1,16 +1,22 @@
 //! With no log to say so, tells a renamed column from one that was dropped while another was added.
 
 use hashbrown::HashMap;
-use towpath_core::{Column, Result, Spool, Table, fit};
+use towpath_core::{Column, Result, Spool, Table, Type, fit};
 
 use crate::drift::Known;
 use crate::keys::Keys;
 use crate::reader::look_up;
 use crate::{Reader, Request};
 
-/// Pairs each column that is gone with a new one that holds mostly the same values, in a sample of rows. Where no
-/// values tell, the same place and type do.
-pub fn infer_renames(known: &[Known], source: &dyn Reader, target: &dyn Reader) -> Result<Vec<(String, String)>> {
+/// Pairs each column that is gone with a new one that holds mostly the same values, in a sample of rows. With
+/// `may_guess`, one value for all the rows will do, and where no values tell, the same place and type. A wrong guess
+/// would put a history's values under another column's name.
+pub fn infer_renames(
+    known: &[Known],
+    source: &dyn Reader,
+    target: &dyn Reader,
+    may_guess: bool,
+) -> Result<Vec<(String, String)>> {
     let (incoming, existing) = (source.table(), target.table());
     let is_gone = |known: &Known| incoming.position(&known.name).is_none() && existing.position(&known.name).is_some();
     let gone: Vec<_> = known.iter().enumerate().filter(|(_, known)| is_gone(known)).collect();
@@ -38,13 +44,15 @@ pub fn infer_renames(known: &[Known], source: &dyn Reader, target: &dyn Reader) 
     for (place, old) in gone {
         let mut best = None;
         for (at, &(own_place, column)) in new.iter().enumerate() {
-            let (alike, all) = samples
+            let Agreement { alike, all, is_varied } = samples
                 .as_ref()
-                .map_or(Ok((0, 0)), |(ours, theirs)| agreement(ours, column, theirs, &old.name, &key))?;
+                .map_or(Ok(Agreement::default()), |(ours, theirs)| agreement(ours, column, theirs, &old.name, &key))?;
             let is_in_place = place == own_place
                 && column.holds_all_of(&old.column())
-                && column.ty.arrow() == old.column().ty.arrow();
-            if (2 * alike > all || (all == 0 && is_in_place))
+                && (column.ty == Type::Text) == (old.column().ty == Type::Text);
+            let is_sure = is_varied || may_guess || incoming.key.contains(&column.name);
+            if is_sure
+                && (2 * alike > all || (all == 0 && is_in_place))
                 && best.is_none_or(|(most, _)| (alike, is_in_place) > most)
             {
                 best = Some(((alike, is_in_place), at));
@@ -55,8 +63,16 @@ pub fn infer_renames(known: &[Known], source: &dyn Reader, target: &dyn Reader) 
     Ok(renames)
 }
 
-/// Of the keys for which the target's `old` has a value: how many have that in the source's `new`, and how many there are.
-fn agreement(ours: &Spool, new: &Column, theirs: &Spool, old: &str, key: &[String]) -> Result<(usize, usize)> {
+#[derive(Default)]
+struct Agreement {
+    /// The keys for which the target's old column has a value, and those for which the source's new one has the same.
+    all: usize,
+    alike: usize,
+    /// The latter have more than one value.
+    is_varied: bool,
+}
+
+fn agreement(ours: &Spool, new: &Column, theirs: &Spool, old: &str, key: &[String]) -> Result<Agreement> {
     let key: Vec<_> = key.iter().filter_map(|name| ours.table().column(name).cloned()).collect();
     let values = |spool: &Spool, name: &str, with_nulls: bool| {
         let (mut values, at) = (HashMap::new(), spool.table().require(name)?);
@@ -70,6 +86,7 @@ fn agreement(ours: &Spool, new: &Column, theirs: &Spool, old: &str, key: &[Strin
         Ok::<_, towpath_core::Error>(values)
     };
     let (ours, theirs) = (values(ours, &new.name, true)?, values(theirs, old, false)?);
-    let pairs = theirs.iter().filter_map(|(key, theirs)| Some(ours.get(key)? == theirs));
-    Ok(pairs.fold((0, 0), |(alike, all), is_alike| (alike + usize::from(is_alike), all + 1)))
+    let pairs: Vec<_> = theirs.iter().filter_map(|(key, theirs)| Some((ours.get(key)?, theirs))).collect();
+    let alike: Vec<_> = pairs.iter().filter(|(ours, theirs)| ours == theirs).collect();
+    Ok(Agreement { all: pairs.len(), alike: alike.len(), is_varied: alike.iter().any(|pair| *pair != alike[0]) })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use towpath_core::{Cursor, Followed, TableName};
+use towpath_core::{Cursor, Followed, Position, TableName};
 
 use crate::Watermark;
 use crate::drift::Known;
@@ -28,7 +28,7 @@ pub struct FlowState {
     pub request: String,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub name: TableName,
     pub target: TableName,
@@ -42,15 +42,30 @@ pub struct Membership {
     pub is_handing_over: bool,
     /// Why the table must be read again, if that was found when it had nothing to commit.
     pub stale: Option<String>,
+    /// Until then, the log cannot read its changes.
+    pub is_lost: bool,
+    /// The user has asked for a new snapshot, and none is committed yet.
+    pub renewal: Option<Renewal>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Renewal {
+    Difference,
+    /// The target table is emptied first: once for this name, however many shards it has.
+    Anew(String),
 }
 
 /// For one target table. It commits with the table's rows.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TableState {
-    /// By the label of each source table.
+    /// By the label of each shard. A table with one source has it under no label.
     pub members: BTreeMap<String, MemberState>,
+    /// The name of the last [`Renewal::Anew`] that emptied it.
+    pub emptied_for: String,
     /// The table had rows before the flow first wrote it.
     pub had_rows: bool,
+    /// The setting by which the table keeps a history.
+    pub history: Option<String>,
     /// The last number in a changelog.
     pub sequence: i64,
 }
@@ -68,7 +83,10 @@ pub struct MemberState {
 
     /// Why the table must be read again.
     pub stale: Option<String>,
+    pub is_lost: bool,
     pub followed: Option<Followed>,
+    /// The snapshot has seen no change that the log has after this.
+    pub seen_until: Option<Position>,
     pub watermark: Watermark,
     /// A hash of the rows that the last run read.
     pub digest: Option<u64>,

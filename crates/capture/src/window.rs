@@ -20,13 +20,15 @@ pub struct Window {
     pub is_altered: bool,
     /// An update leaves the columns that the source has dropped as they are.
     keeps_dropped: bool,
+    /// The columns that have been dropped on the way.
+    dropped: Vec<String>,
     room: Room,
 }
 
 impl Window {
     pub fn new(state: MemberState, keeps_dropped: bool, room: &Room) -> Self {
-        let (changes, erasures, renames, counts, is_altered) = Default::default();
-        Self { changes, erasures, renames, counts, state, is_altered, keeps_dropped, room: room.clone() }
+        let (changes, erasures, renames, counts, is_altered, dropped) = Default::default();
+        Self { changes, erasures, renames, counts, state, is_altered, keeps_dropped, dropped, room: room.clone() }
     }
 
     pub fn take(&mut self, event: Event) -> Result<()> {
@@ -55,6 +57,7 @@ impl Window {
                 self.state.followed.iter_mut().for_each(|followed| followed.layout.clone_from(&layout))
             }
             Event::Stale(why) => self.doubt(why),
+            Event::Lost(why) => (self.state.stale, self.state.is_lost) = (Some(why), true),
             Event::Counted(what, times) => *self.counts.entry(what).or_default() += times,
         }
         Ok(())
@@ -75,6 +78,10 @@ impl Window {
         self.renames.extend(first_time);
         self.renames.retain(|(first, last)| first != last);
         drift::rename(&mut self.state.columns, renames);
+        let back = self.dropped.iter().find(|name| table.position(name).is_some());
+        back.map(|name| format!("`{name}` was dropped and added again")).into_iter().for_each(|why| self.doubt(why));
+        let names = self.state.columns.iter().map(|known| known.name.clone());
+        self.dropped.extend(names.filter(|name| table.position(name).is_none()));
         drift::review(&self.state.columns, &table)?.into_iter().for_each(|why| self.doubt(why));
         (self.state.columns, self.is_altered) = (Known::all(&table), true);
         match &mut self.changes {

@@ -14,6 +14,8 @@ pub enum ErrorKind {
     Passing,
     /// The target refused a value. Other rows may still load.
     Refused,
+    /// A unique index of the target would have had a value twice.
+    Duplicate,
     /// The work was given up because something else failed, which has the real message.
     Cancelled,
 }

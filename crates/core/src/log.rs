@@ -33,8 +33,8 @@ pub trait Log: Send {
     /// `None` for a table that is gone.
     fn join(&mut self, tables: &[Table], how: Joining) -> Result<Vec<Option<(Table, Followed)>>>;
 
-    /// Undoes a `join`.
-    fn leave(&mut self, table: &TableName) -> Result<()>;
+    /// Stops capturing all tables but these, whatever the others are called by now.
+    fn retain(&mut self, tables: &[TableName], schemas: &[Option<String>]) -> Result<()>;
 
     /// Reads a table that has joined, and moves `followed` to exactly the changes that the read saw. A table
     /// with no key needs this, as its changes cannot be applied twice.
@@ -99,6 +99,8 @@ pub enum Event {
     /// The table has changed in a way that the log does not spell out, so it must be read again. The text says how.
     Stale(String),
 
+    /// The same, and until then its changes cannot be read.
+    Lost(String),
     /// Something that the run's record must show, and how often.
     Counted(String, u64),
 }

@@ -61,6 +61,11 @@ impl History {
         if let Load::Changelog(_) = load {
             // A delete may bring nothing but its key.
             table.columns.iter_mut().for_each(|column| column.nullable = true);
+        } else {
+            // A deleted row keeps its key, which the source's collation might take for a later one.
+            for at in source.key_positions().into_iter().filter(|&at| source.columns[at].ty == Type::Text) {
+                table.columns[at].native = None;
+            }
         }
         if let Some(twice) = added.iter().find(|column| table.position(&column.name).is_some()) {
             return Err(Error::usage(format!("the rows have a column `{}`, and the load adds its own", twice.name))

@@ -89,7 +89,20 @@ impl Strategy {
 
     /// Whether the target keeps rows that the source no longer has, and marks them so.
     pub fn keeps_history(&self) -> bool {
-        matches!(self.load, Load::Changelog(_)) || self.deletes == Deletes::Soft
+        self.history().is_some()
+    }
+
+    /// Whether the target has no rows as they were at other times.
+    pub fn keeps_only_the_present(&self) -> bool {
+        matches!(self.load, Load::Replace | Load::Upsert) && !self.keeps_history()
+    }
+
+    /// The setting by which it keeps a history, if it does.
+    pub fn history(&self) -> Option<&'static str> {
+        match self.load {
+            Load::Changelog(_) => Some("load: changelog"),
+            _ => (self.deletes == Deletes::Soft).then_some("deletes: soft"),
+        }
     }
 
     /// The delivery of captured rows, whose key is known to be sound.

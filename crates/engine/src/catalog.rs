@@ -122,7 +122,9 @@ fn missing(connection: &Connection, name: &TableName, tables: &[String]) -> Erro
             Error::failed(format!("there is no Delta table in {}", path.display()))
                 .hint("to read the files of a folder, set `format` or give a pattern such as `*.csv`")
         }
-        _ => Error::failed(format!("there is no table {label}"))
-            .hint(names::suggest(&name.name, tables.iter().map(String::as_str))),
+        _ => Error::failed(format!("there is no table {label}")).hint(names::suggest(
+            &name.name,
+            tables.iter().map(String::as_str).filter(|table| !table.starts_with(OWN_PREFIX)),
+        )),
     }
 }

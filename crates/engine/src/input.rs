@@ -102,6 +102,11 @@ impl Input {
         Self { label, feeds, is_sharded: true }
     }
 
+    /// `None` if it has no shards.
+    pub fn shard_labels(&self) -> Option<Vec<&str>> {
+        self.is_sharded.then(|| self.feeds.iter().map(|feed| feed.label.as_str()).collect())
+    }
+
     pub fn enforces_key(&self) -> bool {
         self.feeds.iter().all(|feed| feed.enforces_key)
     }

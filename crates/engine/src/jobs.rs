@@ -29,6 +29,8 @@ pub struct Job {
 pub struct Captured {
     pub mode: Mode,
     pub key: Vec<String>,
+    /// The changes come of reading the source whole.
+    pub is_whole: bool,
     /// No two of the rows have one key.
     pub is_key_sure: bool,
     /// For a merge, rows whose keys are to be deleted.

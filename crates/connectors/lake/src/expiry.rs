@@ -92,9 +92,11 @@ pub fn expire(table: &Snapshot, retention: Option<Duration>) -> Result<()> {
     let mut gone = HashSet::new();
     for version in oldest..=table.version {
         let actions = actions(&log::entry(folder, version))?;
-        for action in actions.iter().filter(|_| version <= first_kept) {
+        for action in &actions {
             let Action::Remove(removed) = action else { continue };
-            gone.extend(paths(&removed.path, removed.deletion_vector.as_ref()));
+            for path in paths(&removed.path, removed.deletion_vector.as_ref()) {
+                _ = if version <= first_kept { gone.insert(path) } else { gone.remove(&path) };
+            }
         }
         for action in &actions {
             let Action::Add(added) = action else { continue };

@@ -43,9 +43,9 @@ pub fn encode(deleted: &RoaringTreemap) -> Result<(String, Vec<u8>, DeletionVect
     Ok((format!("deletion_vector_{id}.bin"), bytes, descriptor))
 }
 
-/// The name of a vector's file, if it is one of ours, which holds no other.
+/// The name of a vector's file, if that is in the table's own folder. Another program may keep several in one.
 pub fn file_name(vector: &DeletionVectorDescriptor) -> Option<String> {
-    let is_ours = vector.storage_type == StorageType::UuidRelativePath && vector.offset == Some(1);
-    let id = uuid::Uuid::from_slice(&z85::decode(&vector.path_or_inline_dv).ok().filter(|_| is_ours)?).ok()?;
+    let is_here = vector.storage_type == StorageType::UuidRelativePath;
+    let id = uuid::Uuid::from_slice(&z85::decode(&vector.path_or_inline_dv).ok().filter(|_| is_here)?).ok()?;
     Some(format!("deletion_vector_{id}.bin"))
 }

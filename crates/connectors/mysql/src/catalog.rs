@@ -84,7 +84,7 @@ pub fn references(client: &mut Client, name: &TableName) -> Result<References> {
 }
 
 /// Refuses a view, and a table whose engine has no transactions.
-pub fn check_transactional(client: &mut Client, name: &TableName) -> Result<()> {
+pub fn check_transactional(client: &mut Client, name: &TableName, consequence: &str) -> Result<()> {
     let engine = client.query(&format!(
         "SELECT t.engine, e.transactions FROM information_schema.tables t LEFT JOIN information_schema.engines e USING (engine) \
          WHERE table_schema = {} AND table_name = {}",
@@ -95,7 +95,7 @@ pub fn check_transactional(client: &mut Client, name: &TableName) -> Result<()> 
         None | Some((_, "YES")) => Ok(()),
         Some(("", _)) => Err(Error::failed(format!("{name} is a view, not a table"))),
         Some((engine, _)) => {
-            Err(Error::failed(format!("{name} is stored by {engine}, which cannot undo a failed load"))
+            Err(Error::failed(format!("{name} is stored by {engine}, which has no transactions, {consequence}"))
                 .hint(format!("run ALTER TABLE {} ENGINE = InnoDB", MySql::table(name))))
         }
     }

@@ -103,7 +103,7 @@ impl Dialect for MySql {
     }
 
     fn check_writable(&self, client: &mut Client, name: &TableName) -> Result<()> {
-        catalog::check_transactional(client, name)
+        catalog::check_transactional(client, name, "so it cannot undo a failed load")
     }
 
     fn alter(&self, client: &mut Client, table: &Table, alterations: &[Alteration]) -> Result<()> {

@@ -115,7 +115,7 @@ pub fn server_error(code: u16, message: &[u8]) -> Error {
             error.hint("reading needs SELECT; writing also needs INSERT, UPDATE, DELETE, CREATE, ALTER and DROP")
         }
         1046 => error.hint("name the database at the end of the URL"),
-        1062 => error.hint(
+        1062 => Error { kind: ErrorKind::Duplicate, ..error }.hint(
             "`upsert` updates rows that are already there; a binary collation keeps keys apart that differ in case",
         ),
         _ => error,

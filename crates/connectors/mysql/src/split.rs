@@ -15,7 +15,7 @@ pub fn snapshot<'a>(pool: &'a Pool<MySql>, request: &ScanRequest) -> Result<Snap
     let rows = request.table.estimated_rows.unwrap_or(0);
     let is_large = rows >= 2 * SPLIT_ROWS.start() && request.workers > 1 && request.filter == Default::default();
     // The request may have left the key's columns out.
-    let whole = if is_large && catalog::check_transactional(&mut first, name).is_ok() {
+    let whole = if is_large && catalog::check_transactional(&mut first, name, "so it has no snapshots").is_ok() {
         catalog::describe(&mut first, name)?
     } else {
         None

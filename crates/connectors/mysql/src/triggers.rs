@@ -8,6 +8,7 @@ use crate::dialect::MySql;
 use crate::{cascades, catalog};
 
 const NO_PRIVILEGE: u16 = 1227;
+const NO_SUCH_TABLE: u16 = 1146;
 
 /// Writers queue behind a statement that waits for their table.
 fn briefly(client: &mut Client, statements: &[String]) -> Result<()> {
@@ -25,7 +26,8 @@ fn triggers(client: &mut Client, change_table: &TableName) -> Result<Vec<Vec<Str
     ))
 }
 
-/// InnoDB's numbers for a table and its partitions. TRUNCATE, which fires no trigger, gives it new ones.
+/// InnoDB's numbers for a table and its partitions. TRUNCATE, which fires no trigger, gives it new ones, and so does
+/// adding or dropping a column.
 fn storage(client: &mut Client, table: &TableName) -> Result<Vec<String>> {
     let (schema, name) = cascades::full_name(client, table)?;
     let spelled = [schema, name].map(|part| match client.is_mariadb {
@@ -38,9 +40,26 @@ fn storage(client: &mut Client, table: &TableName) -> Result<Vec<String>> {
     );
     Ok(client
         .query(&format!(
-            "SELECT table_id FROM information_schema.{list} WHERE SUBSTRING_INDEX(name, '#', 1) = {path} ORDER BY 1"
+            "SELECT * FROM information_schema.{list} WHERE SUBSTRING_INDEX(name, '#', 1) = {path} ORDER BY table_id"
         ))?
         .concat())
+}
+
+/// The condition that an update has happened. MariaDB also fires the trigger for a row that UPDATE IGNORE has left alone.
+fn is_updated(table: &Table, name: &str) -> String {
+    let key = |a: &str, b: &str| {
+        table.key.iter().map(|name| format!("{a}.{0} = {b}.{0}", MySql::quote(name))).collect::<Vec<_>>().join(" AND ")
+    };
+    let stored = table.columns.iter().filter(|column| !column.generated);
+    let is_new = stored
+        .map(|column| format!(" AND CAST(t.{0} AS BINARY) <=> CAST(NEW.{0} AS BINARY)", MySql::quote(&column.name)));
+    format!(
+        "EXISTS (SELECT 1 FROM {name} t WHERE {}{}) AND (({}) OR NOT EXISTS (SELECT 1 FROM {name} t WHERE {}))",
+        key("t", "NEW"),
+        is_new.collect::<String>(),
+        key("OLD", "NEW"),
+        key("t", "OLD")
+    )
 }
 
 impl Triggers for MySql {
@@ -48,7 +67,7 @@ impl Triggers for MySql {
         &["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"];
 
     fn check_triggers(client: &mut Client, table: &Table) -> Result<()> {
-        catalog::check_transactional(client, &table.name)?;
+        catalog::check_transactional(client, &table.name, "so its triggers would record writes that fail")?;
         match storage(client, &table.name) {
             Err(_) if client.error_code == NO_PRIVILEGE => {
                 return Err(Error::failed("this user could not notice a TRUNCATE")
@@ -88,9 +107,16 @@ impl Triggers for MySql {
                 changes.values::<Self>(row)
             )
         };
+        let mut update = record("NULL", 'B', "OLD") + &record("LAST_INSERT_ID()", 'U', "NEW");
+        if client.is_mariadb && !changes.source.key.is_empty() {
+            update = format!(
+                "IF {} THEN {update} ELSE {missed}; END IF;",
+                is_updated(changes.source, &Self::table(&cascades::qualified(&source)))
+            );
+        }
         let mut triggers = vec![
             (source.clone(), "INSERT", record("NULL", 'I', "NEW")),
-            (source.clone(), "UPDATE", record("NULL", 'B', "OLD") + &record("LAST_INSERT_ID()", 'U', "NEW")),
+            (source.clone(), "UPDATE", update),
             (source.clone(), "DELETE", record("NULL", 'D', "OLD")),
         ];
         for cascade in cascades::reaching(client, &source)? {
@@ -110,24 +136,49 @@ impl Triggers for MySql {
         statements.extend(triggers.into_iter().enumerate().map(|(at, (table, event, body))| {
             let name = Self::table(&cascades::qualified(&(table.0.clone(), format!("{}_{at}", changes.name.name))));
             let table = Self::table(&cascades::qualified(&table));
-            format!("CREATE TRIGGER {name} AFTER {event} ON {table} FOR EACH ROW BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION, SQLWARNING {missed}; {body} END")
+            format!("CREATE TRIGGER {name} AFTER {event} ON {table} FOR EACH ROW BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION, SQLWARNING \
+                 BEGIN DECLARE EXIT HANDLER FOR {NO_SUCH_TABLE} BEGIN END; {missed}; END; {body} END")
         }));
         briefly(client, &statements)
+    }
+
+    fn installed(client: &mut Client, schema: Option<&str>) -> Result<Vec<String>> {
+        let sql = format!(
+            "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {}",
+            catalog::schema(schema)
+        );
+        Ok(ChangeTable::of_triggers(&client.query(&sql)?.concat()))
+    }
+
+    /// The catalog's own figure may be a day old.
+    fn last_entry(client: &mut Client, change_table: &TableName) -> Result<i64> {
+        let definition = client.query(&format!("SHOW CREATE TABLE {}", Self::table(change_table)))?.concat().concat();
+        let next = definition
+            .rsplit_once(" AUTO_INCREMENT=")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse::<i64>().ok());
+        Ok(next.unwrap_or(1) - 1)
     }
 
     fn remove(client: &mut Client, change_table: &TableName) -> Result<()> {
         let drop =
             |row: &Vec<String>| format!("DROP TRIGGER IF EXISTS {}.{}", Self::quote(&row[0]), Self::quote(&row[1]));
         let mut statements: Vec<_> = triggers(client, change_table)?.iter().map(drop).collect();
-        statements.push(format!("DROP TABLE {}", Self::table(change_table)));
+        statements.push(format!("DROP TABLE IF EXISTS {}", Self::table(change_table)));
         briefly(client, &statements)
     }
 
     fn signature(client: &mut Client, table: &TableName, change_table: &TableName) -> Result<String> {
         let source = cascades::full_name(client, table)?;
         let parents = cascades::reaching(client, &source)?.into_iter().map(|cascade| cascade.parent.1).collect();
+        // MariaDB's InnoDB shows no sign of a column that was dropped and added again.
+        let defined = format!(
+            "SELECT create_time FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
+            Self::string(&source.0),
+            Self::string(&source.1)
+        );
+        let defined = if client.is_mariadb { client.query(&defined)?.concat() } else { Vec::new() };
         Ok(names::digest(
-            &[triggers(client, change_table)?.concat(), storage(client, table)?, parents].concat().join(" "),
+            &[triggers(client, change_table)?.concat(), storage(client, table)?, parents, defined].concat().join(" "),
         ))
     }
 

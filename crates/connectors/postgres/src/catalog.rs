@@ -1,6 +1,6 @@
 //! What the server's catalogs say about tables.
 
-use towpath_core::{Column, Error, Result, Table, TableName};
+use towpath_core::{Column, Error, ErrorKind, Result, Table, TableName};
 use towpath_sql::{Dialect, References, Session};
 
 use crate::client::Client;
@@ -77,6 +77,17 @@ pub fn references(client: &mut Client, name: &TableName) -> Result<References> {
         oid(name)
     ))?;
     Ok(References::of(&name.name, &pairs))
+}
+
+/// Refuses a column whose type cannot change, without the lock that trying would take.
+pub fn check_unviewed(client: &mut Client, table: &TableName, column: &str) -> Result<()> {
+    let sql = format!(
+        "SELECT ev_class::regclass FROM pg_depend JOIN pg_rewrite r ON classid = 'pg_rewrite'::regclass AND objid = r.oid \
+         JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid WHERE refobjid = {} AND attname = {}",
+        oid(table),
+        Postgres::string(column)
+    );
+    client.value(&sql)?.map_or(Ok(()), |view| Err(Error::new(ErrorKind::Refused, format!("the view {view} uses it"))))
 }
 
 /// A query for the OIDs of a table and of its partitions.

@@ -58,7 +58,9 @@ pub fn server_error(body: &[u8]) -> Error {
         "42501" => {
             error.hint("reading needs SELECT; writing needs INSERT, UPDATE, DELETE, SELECT, and CREATE in the schema")
         }
-        "23505" => error.hint("`upsert` updates the rows whose keys are already there"),
+        "23505" => {
+            Error { kind: ErrorKind::Duplicate, ..error }.hint("`upsert` updates the rows whose keys are already there")
+        }
         _ => error,
     }
 }

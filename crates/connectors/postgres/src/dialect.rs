@@ -81,6 +81,10 @@ impl Dialect for Postgres {
     }
 
     fn alter(&self, client: &mut Client, table: &Table, alterations: &[Alteration]) -> Result<()> {
+        for alteration in alterations {
+            let Alteration::Widen(column) = alteration else { continue };
+            catalog::check_unviewed(client, &table.name, &column.name)?;
+        }
         let statements = alterations.iter().map(|alteration| {
             let change = match alteration {
                 Alteration::Add(column) => format!("ADD {}", definition::<Self>(column)),

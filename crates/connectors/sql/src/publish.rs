@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use towpath_core::{Applied, Mode, Result, Table, TableName};
+use towpath_core::{Applied, ErrorKind, Mode, Result, Table, TableName};
 
-use crate::statements::{Phase, Statements};
+use crate::statements::{Phase, Statements, Updating};
 use crate::{Dialect, References, Session, checkpoints, definition};
 
 /// A filled staging table, and what is to become of it.
@@ -84,9 +84,11 @@ pub fn prepare<D: Dialect>(session: &mut D::Session, tables: &[Sealed], memo: Op
 }
 
 /// Changes every table inside the open transaction. `tables` has parents before their children.
-pub fn apply<D: Dialect>(session: &mut D::Session, tables: &[Sealed]) -> Result<Vec<Applied>> {
-    let plans =
-        tables.iter().map(|table| Statements::new::<D>(table, tables).plan::<D>()).collect::<Result<Vec<_>>>()?;
+pub fn apply<D: Dialect>(session: &mut D::Session, tables: &[Sealed], updating: Updating) -> Result<Vec<Applied>> {
+    let plans = tables
+        .iter()
+        .map(|table| Statements::new::<D>(table, tables, updating).plan::<D>())
+        .collect::<Result<Vec<_>>>()?;
     let mut applied = vec![Applied::default(); tables.len()];
     let steps = |phase| {
         plans
@@ -102,8 +104,9 @@ pub fn apply<D: Dialect>(session: &mut D::Session, tables: &[Sealed]) -> Result<
     for (at, step) in ordered {
         let table = &tables[at];
         step.run(session, &mut applied[at]).map_err(|mut error| {
-            // The hint for a duplicate key suits only an append.
-            error.hint.take_if(|hint| table.mode != Mode::Append && hint.starts_with("`upsert`"));
+            if error.kind == ErrorKind::Duplicate && table.mode != Mode::Append {
+error.hint = Some("if the source's values are unique, they clash only on their way from row to row: make the index deferrable, or not unique".to_owned());
+}
             error.about(&table.layout.name)
         })?;
     }

@@ -1,6 +1,6 @@
 //! The statements that move one table's staged rows into it.
 
-use towpath_core::{Applied, Column, ColumnView, Error, Mode, Result, Table, text};
+use towpath_core::{Applied, Column, ColumnView, Error, Mode, Result, text};
 
 use crate::publish::{Sealed, create_table};
 use crate::{Deletes, Dialect, Session, Syntax, checkpoints, filter};
@@ -13,8 +13,17 @@ pub enum Phase {
     Prune,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Updating {
+    InPlace,
+    /// The changed rows are deleted first where nothing is lost by that, so that they can swap unique values.
+    ByInsert,
+}
+
 enum Effect {
     Inserts,
+    /// The rows that count as updated are among them.
+    InsertsAgain,
     Updates,
     Deletes,
     Other,
@@ -32,6 +41,7 @@ impl Step {
     pub fn run(&self, session: &mut impl Session, applied: &mut Applied) -> Result<()> {
         match self.effect {
             Effect::Inserts => applied.inserted += session.execute(&self.sql)?,
+            Effect::InsertsAgain => applied.inserted += session.execute(&self.sql)?.saturating_sub(applied.updated),
             Effect::Updates => applied.updated += session.execute(&self.sql)?,
             Effect::Deletes => applied.deleted += session.execute(&self.sql)?,
             Effect::Other => drop(session.execute(&self.sql)?),
@@ -59,13 +69,14 @@ pub struct Statements<'a> {
     staging: String,
     /// Rows that refer to this table may be pointed elsewhere by the same commit, so its deletes come last.
     has_moving_children: bool,
+    updating: Updating,
     /// Each column, with its qualified names in the target and in the staging table.
     pairs: Vec<(&'a Column, String, String)>,
 }
 
 impl<'a> Statements<'a> {
     /// `all` are the tables of the commit.
-    pub fn new<D: Dialect>(table: &'a Sealed, all: &[Sealed]) -> Self {
+    pub fn new<D: Dialect>(table: &'a Sealed, all: &[Sealed], updating: Updating) -> Self {
         let is_updated = |child: &&Sealed| child.references.is_referenced || matches!(child.mode, Mode::Merge { .. });
         let has_moving_children = table.references.is_referenced
             && all.iter().filter(is_updated).any(|child| child.references.parents.contains(&table.layout.name.name));
@@ -74,7 +85,14 @@ impl<'a> Statements<'a> {
             let name = D::quote(&column.name);
             (column, format!("{target}.{name}"), format!("{staging}.{name}"))
         };
-        Self { table, pairs: table.layout.columns.iter().map(pair).collect(), target, staging, has_moving_children }
+        Self {
+            table,
+            pairs: table.layout.columns.iter().map(pair).collect(),
+            target,
+            staging,
+            has_moving_children,
+            updating,
+        }
     }
 
     fn is_key(&self, column: &Column) -> bool {
@@ -98,6 +116,12 @@ impl<'a> Statements<'a> {
         let (key, primary) =
             (&self.table.layout.key, self.table.existing.as_ref().map_or(&[][..], |existing| &existing.key));
         !key.is_empty() && key.len() == primary.len() && key.iter().all(|name| primary.contains(name))
+    }
+
+    /// Whether the load has a value for every column of the target.
+    fn is_whole(&self) -> bool {
+        let columns = self.table.existing.iter().flat_map(|existing| &existing.columns);
+        columns.filter(|column| !column.generated).count() == self.pairs.len()
     }
 
     /// The columns in which two rows with the same key can differ.
@@ -199,6 +223,15 @@ impl<'a> Statements<'a> {
             format!("{} = {b}", if D::SYNTAX.updates_by_join { a.clone() } else { D::quote(&column.name) })
         };
         let (set, differs) = (self.changeable::<D>().map(assign).collect::<Vec<_>>().join(", "), self.differs::<D>());
+        if self.updating == Updating::ByInsert && self.is_whole() && !self.table.references.is_referenced {
+            let changed =
+                self.delete(Phase::Fill, &format!("EXISTS (SELECT 1 FROM {staging} WHERE {same_key} AND {differs})"));
+            steps.extend([
+                Step { effect: Effect::Updates, ..changed },
+                Step { effect: Effect::InsertsAgain, ..self.insert::<D>(true) },
+            ]);
+            return steps;
+        }
         if !set.is_empty() {
             let sql = match D::SYNTAX.updates_by_join {
                 true => format!("UPDATE {target} JOIN {staging} ON {same_key} SET {set} WHERE {differs}"),
@@ -218,9 +251,9 @@ impl<'a> Statements<'a> {
     }
 
     /// Deletes and inserts, as TRUNCATE or a swap would show some readers an empty table or lose its views.
-    fn replace<D: Dialect>(&self, existing: &Table) -> Result<Vec<Step>> {
+    fn replace<D: Dialect>(&self) -> Result<Vec<Step>> {
         let layout = &self.table.layout;
-        let is_whole = existing.columns.iter().filter(|column| !column.generated).count() == layout.columns.len();
+
         Ok(match (self.table.references.is_referenced, self.is_keyed()) {
             // Deleting a row that stays would break or cascade into the rows that refer to it.
             (true, true) => self.merge::<D>(true),
@@ -229,7 +262,7 @@ impl<'a> Statements<'a> {
                     format!("other tables refer to {}, so it can be replaced only by its primary key", layout.name);
                 return Err(Error::failed(message).hint("load the key's columns too, and set `key` to them"));
             }
-            (false, true) if is_whole => {
+            (false, true) if self.is_whole() => {
                 let unchanged = format!("{} AND NOT {}", self.same_key::<D>(), self.differs::<D>());
                 vec![self.delete_unmatched(Phase::Clear, &unchanged), self.insert::<D>(true)]
             }
@@ -246,7 +279,7 @@ impl<'a> Statements<'a> {
                 vec![other(create_table::<D>("CREATE TABLE", &layout.name, layout, true)), self.insert::<D>(false)]
             }
             (None, _) | (_, Mode::Append) => vec![self.insert::<D>(false)],
-            (Some(existing), Mode::Replace) => self.replace::<D>(existing)?,
+            (_, Mode::Replace) => self.replace::<D>()?,
             (_, Mode::Merge { delete_missing }) => self.merge::<D>(*delete_missing),
             (_, Mode::Slice { column, value }) => {
                 let (column, name, _) = &self.pairs[layout.require(column)?];

@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 use towpath_core::{
-    Alteration, Applied, Column, Error, FileLock, Memo, OWN_PREFIX, Result, Stage, Table, TableName, Transaction,
-    Write, failpoint, names,
+    Alteration, Applied, Column, Error, ErrorKind, FileLock, Memo, Mode, OWN_PREFIX, Result, Stage, Table, TableName,
+    Transaction, Write, failpoint, names,
 };
 
 use crate::publish::{self, Sealed};
 use crate::stage::{SqlStage, check_names};
+use crate::statements::Updating;
 use crate::{Dialect, Lease, Pool, Session, checkpoints};
 
 /// A server holds locks on every table that a transaction touches, and has room for only so many.
@@ -63,7 +64,13 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
         Ok(())
     }
 
-    fn commit_together(&self, session: &mut D::Session, tables: &[Sealed], is_first: bool) -> Result<Vec<Applied>> {
+    fn commit_together(
+        &self,
+        session: &mut D::Session,
+        tables: &[Sealed],
+        memo: Option<&Memo>,
+        is_first: bool,
+    ) -> Result<Vec<Applied>> {
         let renames = || {
             tables
                 .iter()
@@ -75,12 +82,21 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
                 session.execute(&sql).map(drop).map_err(|error| error.about(&table.layout.name))
             })
         };
-        let memo = self.memo.lock().take();
-        publish::prepare::<D>(session, tables, memo.as_ref().map(|memo| &memo.name))?;
-        session.execute(D::SYNTAX.begin)?;
-        memo.map(|memo| checkpoints::replace_memo::<D>(session, &memo)).transpose()?;
-        let applied = publish::apply::<D>(session, tables)
-            .map_err(|error| if is_first { error.detail("nothing was written") } else { error })?;
+        publish::prepare::<D>(session, tables, memo.map(|memo| &memo.name))?;
+        let mut attempt = |updating| {
+            session.execute(D::SYNTAX.begin)?;
+            memo.map(|memo| checkpoints::replace_memo::<D>(session, memo)).transpose()?;
+            publish::apply::<D>(session, tables, updating).inspect_err(|_| _ = session.reset())
+        };
+        let applied = match attempt(Updating::InPlace) {
+            Err(error)
+                if error.kind == ErrorKind::Duplicate && tables.iter().any(|table| table.mode != Mode::Append) =>
+            {
+                attempt(Updating::ByInsert)
+            }
+            applied => applied,
+        };
+        let applied = applied.map_err(|error| if is_first { error.detail("nothing was written") } else { error })?;
 
         if D::SYNTAX.transactional_ddl {
             rename_all(session)?;
@@ -159,13 +175,15 @@ impl<D: Dialect> Transaction for SqlTransaction<'_, D> {
         let tables = publish::parents_first(std::mem::take(&mut *self.sealed.lock()));
         let mut outcomes = Vec::new();
         // Foreign keys may hold only once all the tables have changed.
-        let has_memo = self.memo.lock().is_some();
+        let memo = self.memo.lock().take();
+        let has_memo = memo.is_some();
         let is_whole =
             has_memo || D::SYNTAX.stages_privately || tables.iter().any(|table| !table.references.parents.is_empty());
         let only_memo = (has_memo && tables.is_empty()).then_some(&[][..]);
         for tables in tables.chunks(if is_whole { usize::MAX } else { TABLES_PER_COMMIT }).chain(only_memo) {
             let applied = self.with_session(|session| {
-                self.commit_together(session, tables, outcomes.is_empty()).inspect_err(|_| _ = session.reset())
+                self.commit_together(session, tables, memo.as_ref(), outcomes.is_empty())
+                    .inspect_err(|_| _ = session.reset())
             })?;
             outcomes.extend(tables.iter().map(|table| table.layout.name.clone()).zip(applied));
         }

@@ -1,6 +1,6 @@
 //! SQLite adds and renames columns in place. For any other change the table is made anew.
 
-use towpath_core::{Alteration, Error, Result, Table};
+use towpath_core::{Alteration, Error, ErrorKind, Result, Table};
 use towpath_sql::{Dialect, Session, create_table, definition};
 
 use crate::dialect::Sqlite;
@@ -39,9 +39,10 @@ fn rebuild(file: &mut File, table: &Table) -> Result<()> {
     let mut words = unquoted.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
     let rules = ["AS", "AUTOINCREMENT", "CHECK", "COLLATE", "CONFLICT", "DEFAULT", "REFERENCES", "STRICT", "WITHOUT"];
     if let Some(rule) = words.find(|word| rules.contains(word) || (*word == "UNIQUE" && !table.key.is_empty())) {
-        return Err(Error::failed(format!(
-            "SQLite changes a column only by making its table anew, which would lose the table's {rule}"
-        ))
+        return Err(Error::new(
+            ErrorKind::Refused,
+            format!("SQLite changes a column only by making its table anew, which would lose the table's {rule}"),
+        )
         .hint("make that change yourself, and run again"));
     }
     let (next, name) = (table.name.sibling("_towpath_rebuilt"), Sqlite::table(&table.name));

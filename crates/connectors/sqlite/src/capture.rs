@@ -88,9 +88,16 @@ impl Triggers for Sqlite {
             )
         };
         let held = |at, _: &str| format!("{log}.c{at}");
+        // Before an insert, a key that SQLite is to choose reads as -1.
+        let key = changes
+            .source
+            .key_positions()
+            .into_iter()
+            .map(|at| format!("t.{} IS {log}.c{at}", Self::quote(&changes.source.columns[at].name)));
+        let located = key.reduce(|all, part| format!("{all} AND {part}")).unwrap_or(in_the_way.clone());
         // A partial index may have let a suspect stay. One that is the new row's twin cannot have.
         let mut convict = format!(
-            "UPDATE {log} SET op = 'D' WHERE op = 'S' AND (({}) OR NOT EXISTS (SELECT 1 FROM {table} t WHERE ({in_the_way}) AND {})); DELETE FROM {log} WHERE op = 'S';",
+            "UPDATE {log} SET op = 'D' WHERE op = 'S' AND (({}) OR NOT EXISTS (SELECT 1 FROM {table} t WHERE ({located}) AND {})); DELETE FROM {log} WHERE op = 'S';",
             same(&held, "NEW"),
             same(&held, "t")
         );
@@ -122,16 +129,31 @@ impl Triggers for Sqlite {
         file.execute(&sql).map(drop)
     }
 
+    fn installed(file: &mut File, _schema: Option<&str>) -> Result<Vec<String>> {
+        Ok(ChangeTable::of_triggers(&file.query("SELECT name FROM sqlite_schema WHERE type = 'trigger'")?.concat()))
+    }
+
+    fn last_entry(file: &mut File, change_table: &TableName) -> Result<i64> {
+        let sql = format!("SELECT seq FROM sqlite_sequence WHERE name = {}", Self::string(&change_table.name));
+        Ok(file.value(&sql)?.and_then(|last| last.parse().ok()).unwrap_or(0))
+    }
+
     fn remove(file: &mut File, change_table: &TableName) -> Result<()> {
         let drops: String =
             triggers(file, change_table)?.iter().map(|row| format!("DROP TRIGGER {};", Self::quote(&row[0]))).collect();
-        file.execute(&format!("BEGIN IMMEDIATE; {drops} DROP TABLE {}; COMMIT", Self::table(change_table))).map(drop)
+        file.execute(&format!("BEGIN IMMEDIATE; {drops} DROP TABLE IF EXISTS {}; COMMIT", Self::table(change_table)))
+            .map(drop)
     }
 
     fn signature(file: &mut File, table: &TableName, change_table: &TableName) -> Result<String> {
         let indexes =
             format!(r#"SELECT name FROM pragma_index_list({}) WHERE "unique" ORDER BY 1"#, Self::string(&table.name));
-        let facts = [triggers(file, change_table)?, file.query(&indexes)?].concat().concat();
+        // The newest trigger fires first, and ours must see a row before another writes it again.
+        let others = format!(
+            "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = {} COLLATE NOCASE AND instr(name, '_towpath_') <> 1",
+            Self::string(&table.name)
+        );
+        let facts = [triggers(file, change_table)?, file.query(&indexes)?, file.query(&others)?].concat().concat();
         Ok(towpath_core::names::digest(&facts.join(" ")))
     }
 }

@@ -8,7 +8,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Statement};
 use towpath_core::text::{self, numbers, times};
 use towpath_core::{
-    BatchBuilder, Cells, Column, ColumnBuilder, ColumnView, Emit, Error, Result, ScanRequest, Table, Type,
+    BatchBuilder, Cells, Column, ColumnBuilder, ColumnView, Emit, Error, ErrorKind, Result, ScanRequest, Table, Type,
 };
 use towpath_sql::{Row, Session};
 
@@ -21,10 +21,15 @@ const MOST_VALUES: usize = 32_766;
 pub struct File(Connection);
 
 fn failed(error: rusqlite::Error) -> Error {
-    Error::failed(match error {
-        rusqlite::Error::SqlInputError { msg, .. } => msg,
-        other => other.to_string(),
-    })
+    let is_duplicate =
+        error.sqlite_error().is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_CONSTRAINT_UNIQUE);
+    Error::new(
+        if is_duplicate { ErrorKind::Duplicate } else { ErrorKind::Failed },
+        match error {
+            rusqlite::Error::SqlInputError { msg, .. } => msg,
+            other => other.to_string(),
+        },
+    )
 }
 
 impl File {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-use towpath_capture::{MemberState, Reader, Request, TableState, stored};
+use towpath_capture::{MemberState, Reader, Renewal, Request, TableState, stored};
 use towpath_core::{ColumnView, Error, Mode, Result, Spool, Table, TableName, Type, fit};
 use towpath_deliver::{Folded, Load, SEQ, Stamps, fold, fold_twins};
 
 use super::tap::Tap;
+use crate::Engine;
 use crate::input::{Feed, Input, SOURCE};
 use crate::jobs::{Captured, Job};
-use crate::{Engine, Refresh};
 
 pub struct Output {
     pub member: usize,
@@ -20,11 +20,10 @@ pub struct Output {
     pub renames: Vec<(String, String)>,
 }
 
-/// With `replaces`, the table loses the rows that it has.
 pub enum Payload {
     /// Rows of the source that the target does not have.
-    Copy { feed: Feed, replaces: bool },
-    /// In the target's columns.
+    Copy(Feed),
+    /// In the target's columns. With `replaces`, the table loses the rows that it has.
     Changes { changes: Spool, replaces: bool },
 }
 
@@ -46,45 +45,35 @@ impl Tap<'_> {
                 None => tables.push((target.clone(), vec![output])),
             }
         }
-        let (mut jobs, mut states) = (Vec::new(), Vec::new());
-        for (target, outputs) in tables {
-            let members: Vec<_> = outputs.iter().map(|output| output.member).collect();
-            let job = self.job(target, outputs)?;
-            let own = |at: usize| {
-                job.captured.as_ref().map(|captured| captured.state.members[&self.members[at].label].clone())
-            };
-            states.extend(members.into_iter().map(|at| (at, own(at))));
-            jobs.push(job);
-        }
+        let members: Vec<_> = tables.iter().flat_map(|(_, outputs)| outputs).map(|output| output.member).collect();
+        let jobs = tables
+            .into_iter()
+            .map(|(target, outputs)| self.job(target, outputs, are_whole))
+            .collect::<Result<Vec<_>>>()?;
         let follows = jobs.iter().filter_map(|job| Some(job.captured.as_ref()?.follows_load)).max().unwrap_or(0);
-        for &(at, _) in &states {
+        for &at in &members {
             let membership = self.membership(at);
-            (membership.load, membership.stale) = (follows + 1, membership.stale.take().filter(|_| !are_whole));
+            membership.load = follows + 1;
+            if are_whole {
+                (membership.stale, membership.is_lost, membership.renewal) = (None, false, None);
+            }
         }
 
         let (run, memo) = (self.run, self.memo());
         let text = memo.text.clone();
         let committed = run.engine.load_jobs(run.flow, &jobs, run.day, run.options, run.watcher, Some(memo))?;
         self.saved = Some((self.state.clone(), text));
-        for (at, state) in states {
-            (self.members[at].state, self.members[at].refresh) = (state, Refresh::None);
-        }
         for (job, table) in jobs.iter().zip(committed) {
-            for membership in self
-                .state
-                .members
-                .values_mut()
-                .filter(|membership| table.is_respelled && membership.target == job.target)
-            {
-                membership.stale = Some("a column has become text".to_owned());
-            }
             run.tables.borrow_mut().insert(job.target.clone(), (true, table.checkpoint));
             run.totals.borrow_mut().add(table.report);
+        }
+        for at in members {
+            self.members[at].state = self.stored_state(&self.members[at]);
         }
         if later.is_empty() { Ok(()) } else { self.commit(later, are_whole) }
     }
 
-    fn job(&self, target: TableName, outputs: Vec<Output>) -> Result<Job> {
+    fn job(&self, target: TableName, outputs: Vec<Output>, is_whole: bool) -> Result<Job> {
         let (run, first) = (self.run, outputs[0].member);
         let (is_shard, label) = (self.members[first].is_shard, self.report(&self.members[first]).source);
         let (exists, checkpoint) = run.tables.borrow()[&target].clone();
@@ -92,13 +81,18 @@ impl Tap<'_> {
         let (mut feeds, mut all, mut renames, mut replaces_all, mut is_key_sure) =
             (Vec::new(), None::<Spool>, Vec::new(), false, true);
         for Output { member, state: own, payload, renames: renamed } in outputs {
-            state.members.insert(self.members[member].label.clone(), own);
+            if let Some(Renewal::Anew(name)) =
+                self.renewal(member).filter(|renewal| *renewal != Renewal::Anew(state.emptied_for.clone()))
+            {
+                (state.emptied_for, state.had_rows, replaces_all) = (name, false, true);
+                state.members.clear();
+            }
+            state.members.insert(self.members[member].shard().to_owned(), own);
             renames.extend(renamed.into_iter().filter(|_| !is_shard));
             match payload {
-                Payload::Copy { feed, replaces } => {
+                Payload::Copy(feed) => {
                     is_key_sure &= self.members[member].source.as_ref().is_some_and(|source| source.is_primary)
                         && run.sql.is_none();
-                    replaces_all |= replaces;
                     feeds.push(feed);
                 }
                 Payload::Changes { changes, replaces } => {
@@ -138,8 +132,17 @@ impl Tap<'_> {
             notation: self.log.as_ref().map(|log| log.notation()),
             sequence: Arc::new(AtomicI64::new(state.sequence)),
         };
-        let captured =
-            Captured { mode, key, is_key_sure, removals, stamps, state, follows_load: checkpoint.load, renames };
+        let captured = Captured {
+            mode,
+            key,
+            is_whole,
+            is_key_sure,
+            removals,
+            stamps,
+            state,
+            follows_load: checkpoint.load,
+            renames,
+        };
         Ok(Job { captured: Some(captured), ..Job::new(run.flow, input, target) })
     }
 
@@ -176,7 +179,7 @@ impl Tap<'_> {
         let compared: Vec<_> =
             changes.table().column_names().filter_map(|name| all.table().column(name).cloned()).collect();
         let (rows, is_whole) = fold_twins(&all, &compared)?;
-        let own = state.members.get_mut(&self.members[at].label).filter(|_| !is_whole);
+        let own = state.members.get_mut(self.members[at].shard()).filter(|_| !is_whole);
         own.into_iter().for_each(|own| own.stale = Some("a row that was deleted is not in the target".to_owned()));
         Ok((rows, Mode::Replace, None))
     }

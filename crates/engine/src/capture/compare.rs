@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use towpath_capture::{Capture, Comparing, Cursor, MemberState, infer_renames};
-use towpath_core::{Error, Result, Spool, text};
+use towpath_capture::{Capture, Comparing, Cursor, MemberState, Reader, drift, infer_renames};
+use towpath_core::{Error, Result, Spool, Table, text};
 use towpath_deliver::{Deletes, Load};
 
 use super::commit::{Output, Payload};
@@ -42,6 +42,27 @@ impl Tap<'_> {
         self.run.engine.select_changes(sql, &changes, &self.selected_key(at), self.is_mirror(), self.run.day.date)
     }
 
+    /// A member's table as an input. A text file is read as any load would read it for this target.
+    pub fn input(&self, at: usize) -> Result<Input> {
+        let input = Input::one(self.feed(at)?);
+        if input.table().inferred && self.run.sql.is_none() {
+            self.run
+                .target
+                .describe(&self.members[at].target)?
+                .filter(|target| !target.inferred)
+                .inspect(|target| input.spell_for(target, false));
+        }
+        Ok(input)
+    }
+
+    /// Gives a text file's columns the types that they have had, so that a word among numbers is a bad row.
+    pub fn as_known(&self, at: usize, read: Spool) -> Result<Spool> {
+        if !read.table().inferred {
+            return Ok(read);
+        }
+        read.conformed(drift::keep_types(&self.run.tables.borrow()[&self.members[at].target].1.columns, read.table()))
+    }
+
     /// Renames columns of a member's target, and says whether all could be.
     pub fn rename(&self, at: usize, renames: &[(String, String)]) -> Result<bool> {
         let (run, member) = (self.run, &self.members[at]);
@@ -78,6 +99,7 @@ impl Tap<'_> {
             &known,
             &InputReader::new(&input, &table.key, &self.run.engine.resources, None),
             &self.target_reader(at, &table),
+            self.run.flow.strategy.keeps_only_the_present(),
         )?;
         drop(input);
         self.rename(at, &renames)?;
@@ -93,8 +115,9 @@ impl Tap<'_> {
         is_whole: bool,
         may_empty: bool,
     ) -> Result<Output> {
-        let (flow, (read, renames)) = (self.run.flow, self.follow_renames(at, read)?);
+        let (flow, (read, renames)) = (self.run.flow, self.follow_renames(at, self.as_known(at, read)?)?);
         let target = self.target_reader(at, read.table());
+        self.refuse_new_key(at, &renames, &target.table(), &read.table().key)?;
         let cursor = Cursor::of(&flow.capture, self.run.engine.project.timezone);
         let comparing = Comparing {
             target: &target,
@@ -121,6 +144,44 @@ impl Tap<'_> {
             self.refuse_to_empty(at)?;
         }
         Ok(Output { member: at, state, payload: Payload::Changes { changes, replaces: false }, renames })
+    }
+
+    /// The state that a member was last loaded with, unless the user has asked to start anew.
+    pub fn earlier_state(&self, at: usize) -> Option<MemberState> {
+        let member = &self.members[at];
+        let stored =
+            || self.run.tables.borrow()[&member.target].1.capture.as_ref()?.members.get(member.shard()).cloned();
+        member.state.clone().or_else(stored).filter(|_| self.renewal(at).is_none())
+    }
+
+    /// `key` is the present one, as the target is to have it.
+    fn refuse_new_key(&self, at: usize, renames: &[(String, String)], target: &Table, key: &[String]) -> Result<()> {
+        let (member, anew) = (&self.members[at], "remove the target table, and the next run makes it anew");
+        let earlier = self.earlier_state(at).filter(|earlier| earlier.recipe == self.recipe());
+        if let Some((was, is)) =
+            earlier.zip(member.source.as_ref()).map(|(earlier, source)| (earlier.key, &source.table.key))
+        {
+            let renamed =
+                |name: &String| renames.iter().find(|(old, _)| old == name).map_or(name, |(_, new)| new).to_lowercase();
+            if was.len() != is.len() || was.iter().any(|name| !is.iter().any(|own| own.to_lowercase() == renamed(name)))
+            {
+                let otherwise = if self.is_mirror() { anew } else { "run with --full-refresh" };
+                return Err(Error::failed(format!(
+                    "the key of {} has changed from ({}) to ({})",
+                    member.label,
+                    was.join(", "),
+                    is.join(", ")
+                ))
+                .hint(format!("keep the old one with `key` if it is still unique; or else {otherwise}")));
+            }
+        }
+        match key.iter().find(|name| !target.columns.is_empty() && target.position(name).is_none()) {
+            Some(name) => {
+                Err(Error::failed(format!("the key of {} has `{name}`, which its target lacks", member.label))
+                    .hint(format!("name another key with `key`; or else {anew}")))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn refuse_to_empty(&self, at: usize) -> Result<()> {

@@ -4,20 +4,20 @@ use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
 use towpath_capture::drift::Known;
-use towpath_capture::{Capture, MemberState, Membership};
+use towpath_capture::{Capture, MemberState, Membership, Renewal};
 use towpath_core::{Column, Error, ErrorKind, Result, Table, TableName, Type, names};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
 use towpath_project::{Flow, Reference};
 
 use super::tap::Tap;
+use crate::Engine;
 use crate::input::{Feed, SOURCE};
 use crate::jobs::Group;
 use crate::load::Checkpoint;
 use crate::query::Sql;
 use crate::reader::TargetReader;
 use crate::resources::Failure;
-use crate::{Engine, Refresh};
 
 /// How often a follower looks for new tables, if that is quick.
 const DISCOVER_EVERY: Duration = Duration::from_secs(2);
@@ -31,8 +31,13 @@ pub struct Member {
     pub source: Option<Described>,
     /// `None` until it has had a snapshot, or a part of one.
     pub state: Option<MemberState>,
-    /// How the user has asked for it to be read again.
-    pub refresh: Refresh,
+}
+
+impl Member {
+    /// Its name in its table's state.
+    pub fn shard(&self) -> &str {
+        if self.is_shard { &self.label } else { "" }
+    }
 }
 
 #[derive(Clone)]
@@ -91,7 +96,7 @@ impl Engine {
             }
             _ if key.is_empty() && !takes_twins && !is_appended => {
                 return Err(Error::usage(format!("{} has no key, and this flow needs one", table.name))
-                    .hint("name its columns with `key`"));
+                    .hint("name its columns with `key`, or leave it out with `exclude`"));
             }
             _ => (key, selected_key),
         };
@@ -105,9 +110,8 @@ impl Tap<'_> {
     /// Finds the tables that the flow names now, and lets go of those that it no longer does.
     pub fn discover(&mut self) -> Result<()> {
         let started = Instant::now();
-        for (label, name) in self.find_members()? {
-            self.leave(&label, &name)?;
-        }
+        let left = self.find_members()?;
+        (!left.is_empty()).then(|| self.leave(&left)).transpose()?;
         for at in 0..self.members.len() {
             if !self.state.members.contains_key(&self.members[at].label) {
                 self.rejoin(at);
@@ -118,8 +122,8 @@ impl Tap<'_> {
         Ok(())
     }
 
-    /// Returns the label and the name of each table that the state has, and the flow no longer.
-    pub fn find_members(&mut self) -> Result<Vec<(String, TableName)>> {
+    /// Returns the label of each table that the state has, and the flow no longer.
+    pub fn find_members(&mut self) -> Result<Vec<String>> {
         let (run, mut left) = (self.run, Vec::new());
         // A table may be in the middle of being replaced.
         let groups = run.engine.groups(run.flow, run.day.date).map_err(|error| match error.kind {
@@ -140,7 +144,6 @@ impl Tap<'_> {
                     is_shard: is_sharded,
                     source,
                     state: None,
-                    refresh: Refresh::None,
                 });
             }
         }
@@ -156,26 +159,15 @@ impl Tap<'_> {
                 Some(member) if member.target == target => {}
                 None if is_wanted && self.log.is_some() => {
                     let is_shard = !run.flow.to.is_per_table() || members.iter().any(|member| member.target == target);
-                    members.push(Member {
-                        name,
-                        label,
-                        target,
-                        is_shard,
-                        source: None,
-                        state: None,
-                        refresh: Refresh::None,
-                    });
+                    members.push(Member { name, label, target, is_shard, source: None, state: None });
                 }
-                _ => left.push((label, name)),
+                _ => left.push(label),
             }
         }
         self.read_checkpoints(&members)?;
         for member in &mut members {
             let known = earlier.iter_mut().find(|known| known.label == member.label && known.target == member.target);
-            (member.state, member.refresh) = known.map_or_else(
-                || (self.stored_state(member), Refresh::None),
-                |known| (known.state.take(), known.refresh.clone()),
-            );
+            member.state = known.map_or_else(|| self.stored_state(member), |known| known.state.take());
             run.totals.borrow_mut().add(self.report(member));
         }
         if !order.iter().eq(members.iter().map(|member| &member.label)) {
@@ -215,11 +207,11 @@ impl Tap<'_> {
     }
 
     /// What the table's checkpoint has for a member, if that is of this life and not from before a restore.
-    fn stored_state(&self, member: &Member) -> Option<MemberState> {
+    pub fn stored_state(&self, member: &Member) -> Option<MemberState> {
         let (tables, membership) = (self.run.tables.borrow(), self.state.members.get(&member.label)?);
         let (_, checkpoint) =
             tables.get(&member.target).filter(|(_, checkpoint)| checkpoint.load >= membership.load)?;
-        checkpoint.capture.as_ref()?.members.get(&member.label).filter(|state| state.life == membership.life).cloned()
+        checkpoint.capture.as_ref()?.members.get(member.shard()).filter(|state| state.life == membership.life).cloned()
     }
 
     /// Whether this flow has ever put a member's rows in its target.
@@ -228,7 +220,7 @@ impl Tap<'_> {
         tables
             .get(&member.target)
             .and_then(|(_, checkpoint)| checkpoint.capture.as_ref())
-            .is_some_and(|state| state.members.contains_key(&member.label))
+            .is_some_and(|state| state.members.contains_key(member.shard()))
     }
 
     /// Forgets how far a member has come, so that it takes a snapshot.
@@ -236,23 +228,26 @@ impl Tap<'_> {
         let Member { name, label, target, state, .. } = &mut self.members[at];
         (*state, self.followed) = (None, None);
         let life = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
-        let membership = Membership {
-            name: name.clone(),
-            target: target.clone(),
-            life,
-            load: 0,
-            is_at_start: false,
-            is_handing_over: false,
-            stale: None,
-        };
+        let membership = Membership { name: name.clone(), target: target.clone(), life, ..Membership::default() };
         self.state.members.entry(label.clone()).and_modify(|own| *own = membership.clone()).or_insert(membership)
     }
 
-    pub fn leave(&mut self, label: &str, name: &TableName) -> Result<()> {
-        self.state.members.remove(label);
-        // A state that still counts on the table must not outlive what captures its changes.
-        self.save()?;
-        self.log.as_mut().map_or(Ok(()), |log| log.leave(name))
+    /// Stops capturing the tables with these labels, and any that has been renamed away.
+    pub fn leave(&mut self, labels: &[String]) -> Result<()> {
+        let mut schemas: Vec<_> =
+            self.state.members.values().map(|membership| membership.name.schema.clone()).collect();
+        schemas.sort();
+        schemas.dedup();
+        self.state.members.retain(|label, _| !labels.contains(label));
+        // A state that still counts on a table must not outlive what captures its changes.
+        (!labels.is_empty()).then(|| self.save()).transpose()?;
+        let staying: Vec<_> = self.members.iter().map(|member| member.name.clone()).collect();
+        self.log.as_mut().map_or(Ok(()), |log| log.retain(&staying, &schemas))
+    }
+
+    /// What the user has asked of a member's snapshot, until a part of it is committed.
+    pub fn renewal(&self, at: usize) -> Option<Renewal> {
+        self.state.members.get(&self.members[at].label)?.renewal.clone().filter(|_| self.members[at].state.is_none())
     }
 
     pub fn membership(&mut self, at: usize) -> &mut Membership {

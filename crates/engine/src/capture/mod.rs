@@ -55,6 +55,8 @@ struct Run<'a> {
     /// What is still to be done of a refresh. It is not begun again by a retry.
     refresh: RefCell<Refresh>,
     is_following: bool,
+    /// No other run has it.
+    name: String,
 }
 
 /// The connections that a flow reads, each once.
@@ -153,7 +155,8 @@ impl<'a> Run<'a> {
         let (target, sql) =
             (engine.catalog.connector(&flow.to.connection)?, flow.select.as_deref().map(Sql::parse).transpose()?);
         let (tables, totals, refresh) = (RefCell::default(), RefCell::default(), RefCell::new(options.refresh.clone()));
-        Ok(Self { engine, flow, day, options, watcher, target, sql, tables, totals, refresh, is_following: false })
+        let (is_following, name) = (false, uuid::Uuid::new_v4().to_string());
+        Ok(Self { engine, flow, day, options, watcher, target, sql, tables, totals, refresh, is_following, name })
     }
 
     fn session(&self, has_begun: &mut bool, on_round: &mut dyn FnMut()) -> Result<()> {

@@ -1,15 +1,17 @@
 //! Reads tables whole: into an empty target piece by piece, and otherwise as the difference from what it has.
 
 use towpath_capture::drift::{self, Known};
-use towpath_capture::{Cursor, MemberState, Watermark};
-use towpath_core::{Error, Followed, Joining, KeyRanges, Result, ScanRequest, Spool, Table, failpoint};
+use towpath_capture::{Cursor, MemberState, Reader, Renewal, Watermark, without_removals};
+use towpath_core::{
+    Error, Followed, Joining, KeyRanges, LogKind, Position, Result, ScanRequest, Spool, Table, failpoint,
+};
 use towpath_deliver::{Load, SEQ};
 
 use super::commit::{Output, Payload};
 use super::members::Described;
 use super::tap::{Tap, database};
-use crate::Refresh;
-use crate::input::{Feed, Input};
+
+use crate::input::{Feed, Input, SOURCE};
 use crate::reader::InputReader;
 
 /// A kill loses one piece at most. They start small and double, as each commit has a cost of its own.
@@ -64,12 +66,13 @@ impl Tap<'_> {
             copying.retain(|(_, state)| state.copied_to.is_some() && !self.run.watcher.is_stopping());
             rows = (2 * rows).min(*PIECE_ROWS.end());
         }
+        let mut left = Vec::new();
         for at in gone.into_iter().rev() {
             self.note(at, ["the source table is gone, and this one stays as it is".to_owned()]);
-            let member = self.members.remove(at);
-            self.leave(&member.label, &member.name)?;
+            left.push(self.members.remove(at).label);
             all.clear();
         }
+        (of_stale || !left.is_empty()).then(|| self.leave(&left)).transpose()?;
         Ok(all)
     }
 
@@ -153,10 +156,6 @@ impl Tap<'_> {
         ))
     }
 
-    pub fn input(&self, at: usize) -> Result<Input> {
-        self.feed(at).map(Input::one)
-    }
-
     pub fn source_reader<'b>(&'b self, input: &'b Input, source: &Described) -> InputReader<'b> {
         InputReader::new(input, &source.table.key, &self.run.engine.resources, self.run.target.system())
     }
@@ -165,14 +164,25 @@ impl Tap<'_> {
     fn is_blank(&self, at: usize, table: &Table) -> Result<bool> {
         let member = &self.members[at];
         let (exists, checkpoint) = self.run.tables.borrow()[&member.target].clone();
-        let is_new_shard =
-            checkpoint.capture.is_some_and(|state| !state.had_rows && !state.members.contains_key(&member.label));
-        if !exists || is_new_shard || member.refresh == Refresh::DropHistory {
+        let is_new_shard = checkpoint.capture.is_some_and(|state| {
+            member.is_shard
+                && !state.had_rows
+                && !state.members.contains_key(member.shard())
+                && !state.members.contains_key("")
+        });
+        if !exists || is_new_shard || matches!(self.renewal(at), Some(Renewal::Anew(_))) {
             return Ok(true);
         }
         let target = self.target_reader(at, table);
+        if member.is_shard && target.has_rows()? && target.table().position(SOURCE).is_none() {
+            return Err(Error::usage(format!(
+                "{} has rows, and no `{SOURCE}` to say which shard each is of",
+                target.label
+            ))
+            .hint("give the shards a new table, or empty this one with --full-refresh --drop-history"));
+        }
         let is_changelog = matches!(self.run.flow.strategy.load, Load::Changelog(_));
-        if is_changelog && target.has_rows()? && towpath_capture::Reader::table(&target).position(SEQ).is_none() {
+        if is_changelog && target.has_rows()? && target.table().position(SEQ).is_none() {
             return Err(Error::usage(format!("{} has rows, and is no changelog", target.label))
                 .hint("give the changelog a table of its own"));
         }
@@ -205,43 +215,24 @@ impl Tap<'_> {
                 read
             }
         };
+        state.seen_until = self.seen_until()?;
         let member = &self.members[at];
         if is_blank {
-            let payload =
-                Payload::Changes { changes: self.select(at, read)?, replaces: member.refresh == Refresh::DropHistory };
+            let payload = Payload::Changes { changes: without_removals(&self.select(at, read)?)?, replaces: false };
             return Ok(Some(Output { member: at, state, payload, renames: Vec::new() }));
         }
-        let earlier = member.state.clone().or_else(|| {
-            self.run.tables.borrow()[&member.target].1.capture.as_ref()?.members.get(&member.label).cloned()
-        });
-        let earlier = earlier.filter(|_| member.refresh == Refresh::None);
-        earlier.as_ref().map(|earlier| drift::review(&earlier.columns, &source.table)).transpose()?;
+        self.earlier_state(at).map(|earlier| drift::review(&earlier.columns, &source.table)).transpose()?;
         let is_mirrored =
-            self.run.flow.sees_deletes() || (member.refresh == Refresh::All && !self.run.flow.capture.is_by_date());
+            self.run.flow.sees_deletes() || (self.renewal(at).is_some() && !self.run.flow.capture.is_by_date());
         // A log has said why a table is empty.
         let may_empty = member.state.is_some() && self.log.is_some();
-        let output = self.compare(at, self.select(at, read)?, state, is_mirrored, may_empty)?;
-        if let Some(earlier) = earlier.filter(|earlier| earlier.recipe == output.state.recipe) {
-            let renamed = |name: &String| {
-                output.renames.iter().find(|(old, _)| old == name).map_or(name, |(_, new)| new).to_lowercase()
-            };
-            if earlier.key.len() != source.table.key.len()
-                || earlier
-                    .key
-                    .iter()
-                    .any(|name| !source.table.key.iter().any(|own| own.to_lowercase() == renamed(name)))
-            {
-                return Err(Error::failed(format!("the key of {} has changed from ({}) to ({})", member.label, earlier.key.join(", "), source.table.key.join(", ")))
-                    .hint("keep the old one with `key` if it is still unique; or else change the target's key, and run with --full-refresh"));
-            }
-        }
-        Ok(Some(output))
+        self.compare(at, self.select(at, read)?, state, is_mirrored, may_empty).map(Some)
     }
 
     /// The next piece of a member's rows, by its key. `state` is moved past it.
     fn next_piece(&mut self, at: usize, state: &mut MemberState, rows: u64) -> Result<Output> {
         let (mut feed, member) = (self.feed(at)?, &self.members[at]);
-        let replaces = member.refresh == Refresh::DropHistory && state.copied_to.is_none();
+
         let primary = member
             .source
             .as_ref()
@@ -270,6 +261,28 @@ impl Tap<'_> {
                 .any(Option::is_some)
                 .then(|| KeyRanges { column: table.columns[table.key_positions()[0]].clone(), bounds });
         }
-        Ok(Output { member: at, state: state.clone(), payload: Payload::Copy { feed, replaces }, renames: Vec::new() })
+        let payload = match self.members[at].source.clone().filter(|_| self.needs_seen_until()) {
+            // That position is known only once the rows have been read.
+            Some(source) => {
+                let input = Input::one(feed);
+                let reader = self.source_reader(&input, &source);
+                let changes = without_removals(&self.select(at, reader.read_all()?)?)?;
+                self.note(at, reader.notes.take());
+                state.seen_until = self.seen_until()?;
+                Payload::Changes { changes, replaces: false }
+            }
+            None => Payload::Copy(feed),
+        };
+        Ok(Output { member: at, state: state.clone(), payload, renames: Vec::new() })
+    }
+
+    /// A server's log may lack an update's earlier values, and then only a position tells a change from its twin.
+    fn needs_seen_until(&self) -> bool {
+        !self.is_mirror() && self.run.flow.capture.log_kind() == Some(LogKind::Server)
+    }
+
+    fn seen_until(&mut self) -> Result<Option<Position>> {
+        let is_needed = self.needs_seen_until();
+        self.log.as_mut().filter(|_| is_needed).map(|log| log.head()).transpose()
     }
 }

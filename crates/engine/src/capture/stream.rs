@@ -1,7 +1,10 @@
 //! Catches up with a log. Each commit of the target holds whole transactions of the source.
 
-use towpath_capture::{Filling, Window, complete_removals, drop_seen, moves_keys, spell_out};
-use towpath_core::{Followed, Op, Position, Result, Spool, failpoint};
+use towpath_capture::{
+    Capture, Filling, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
+    takes_held_key, without_removals,
+};
+use towpath_core::{Followed, Position, Result, Spool, failpoint};
 
 use super::commit::{Output, Payload};
 use super::tap::Tap;
@@ -12,6 +15,7 @@ const MOST_ROWS: u64 = 2_000_000;
 impl Tap<'_> {
     /// Says whether any table's columns have changed on the way.
     pub fn catch_up(&mut self) -> Result<bool> {
+        self.lose_rekeyed();
         let followed = self.follow()?;
         let Some(head) = self.log.as_mut().map(|log| log.head()).transpose()? else { return Ok(false) };
         let mut is_altered = false;
@@ -53,11 +57,30 @@ impl Tap<'_> {
             let (log, source) = (self.log.as_ref(), self.members[at].source.as_ref());
             let whole =
                 source.map(|source| towpath_core::Table { key: source.own_key.clone(), ..source.table.clone() });
-            if log.zip(whole).is_some_and(|(log, whole)| !log.agrees(place, &whole)) {
+            let has_its_key =
+                source.zip(self.members[at].state.as_ref()).is_none_or(|(source, state)| source.table.key == state.key);
+            if !has_its_key || log.zip(whole).is_some_and(|(log, whole)| !log.agrees(place, &whole)) {
                 self.membership(at).stale.get_or_insert_with(|| "its columns have changed".to_owned());
             }
         }
         Ok(is_altered)
+    }
+
+    /// Changes must not be folded by a key that the source has given up.
+    fn lose_rekeyed(&mut self) {
+        for at in 0..self.members.len() {
+            let member = &self.members[at];
+            let is_rekeyed = member.source.as_ref().zip(member.state.as_ref()).is_some_and(|(source, state)| {
+                source.table.key != state.key
+                    && state.key.iter().all(|name| source.table.position(name).is_some())
+                    && state.recipe == self.recipe()
+            });
+            if is_rekeyed && !self.membership(at).is_lost {
+                let membership = self.membership(at);
+                (membership.stale, membership.is_lost, self.followed) =
+                    (Some("its key has changed".to_owned()), true, None);
+            }
+        }
     }
 
     /// Tells the log which members to follow, if they have changed, and returns them.
@@ -67,7 +90,13 @@ impl Tap<'_> {
         }
         let reached = self.state.cursor.as_ref().map(|cursor| cursor.position).unwrap_or_default();
         let tables = self.members.iter().enumerate().filter_map(|(at, member)| {
-            let followed = member.state.as_ref().filter(|state| state.copied_to.is_none())?.followed.clone()?;
+            let is_lost = self.state.members.get(&member.label)?.is_lost;
+            let followed = member
+                .state
+                .as_ref()
+                .filter(|state| state.copied_to.is_none() && !state.is_lost && !is_lost)?
+                .followed
+                .clone()?;
             Some((at, Followed { position: followed.position.max(reached), ..followed }))
         });
         let (members, tables): (Vec<_>, _) = tables.unzip();
@@ -90,7 +119,8 @@ impl Tap<'_> {
             .map(|source| Spool::new(source.table.clone(), &self.run.engine.resources.room));
         let Some(changes) = window.changes.take().or(blank) else {
             let membership = self.membership(at);
-            membership.stale = membership.stale.take().or(window.state.stale.clone());
+            (membership.stale, membership.is_lost) =
+                (membership.stale.take().or(window.state.stale.clone()), window.state.is_lost);
             self.members[at].state = Some(window.state);
             return Ok(None);
         };
@@ -122,10 +152,15 @@ impl Tap<'_> {
             window.doubt("a column has taken a name that another has in the target");
         }
         let has_key = !window.state.key.is_empty();
-        // Within a transaction two rows may share such a key, and a snapshot may have another row under it.
-        let is_loose = member.source.as_ref().is_some_and(|source| !source.is_primary || source.table.defers_key);
-        if has_key && (is_loose || (is_handing_over && changes.has_absent())) && moves_keys(&changes)? {
-            window.doubt("rows have changed their keys");
+        let is_loose =
+            has_key && member.source.as_ref().is_some_and(|source| !source.is_primary || source.table.defers_key);
+        if is_loose && lacks_keys(&changes)? {
+            window.doubt("the log leaves out its key");
+            return Ok((changes.sibling(), false));
+        }
+        // A snapshot may have another row under a key that an absent value is looked up by.
+        if has_key && is_handing_over && (is_loose || changes.has_absent()) && moves_keys(&changes)? {
+            window.doubt("rows have changed their keys during the snapshot");
         }
         let target = self.target_reader(at, changes.table());
         if let Some(source) = member.source.as_ref().filter(|_| has_key && changes.has_absent()) {
@@ -138,6 +173,11 @@ impl Tap<'_> {
             changes = filling.fill(changes)?;
         } else if changes.has_absent() {
             window.doubt("the log leaves out some of its values");
+        }
+
+        let may_be_out_of_order = (is_loose || self.run.flow.capture == Capture::Trigger) && window.erasures.is_empty();
+        if has_key && may_be_out_of_order && is_out_of_order(&changes)? {
+            window.doubt("its changes do not follow from one another");
         }
 
         let (erasures, mut replaces) = (std::mem::take(&mut window.erasures), false);
@@ -160,16 +200,20 @@ impl Tap<'_> {
         }
         let target = self.target_reader(at, changes.table());
         if is_handing_over && has_key && !self.is_mirror() {
-            changes = drop_seen(changes, &target)?;
+            changes = drop_seen(changes, window.state.seen_until, &target)?;
+        }
+        if is_loose
+            && self.run.flow.sees_deletes()
+            && !(is_handing_over || replaces)
+            && takes_held_key(&mut changes, &target)?
+        {
+            window.doubt("two of its rows have had one key");
         }
         if self.is_soft() {
             changes = complete_removals(changes, &target)?;
         }
         if !self.run.flow.sees_deletes() {
-            changes = changes.map(|_, batch| {
-                let ops: Vec<Op> = batch.marks.iter().map(|mark| mark.op).collect();
-                batch.keep(|row| !ops[row].removes())
-            })?;
+            changes = without_removals(&changes)?;
         }
         Ok((changes, replaces))
     }

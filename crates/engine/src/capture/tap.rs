@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use towpath_capture::{Capture, FlowState};
+use towpath_capture::{Capture, FlowState, Renewal};
 use towpath_core::{Capturable, Connector, Context, Error, ErrorKind, Log, Memo, Owner, Result, TableName, names};
 use towpath_deliver::Load;
 use towpath_project::{Connection, Flow, Location};
@@ -117,7 +117,7 @@ impl<'a> Tap<'a> {
             // A history keeps what the log still has. Whatever keeps that from being read is why it is refreshed.
             let keeps_changes = run.flow.strategy.load != Load::Upsert && *run.refresh.borrow() == Refresh::All;
             if keeps_changes && tap.state.cursor.is_some() && tap.resume().and_then(|()| tap.catch_up()).is_err() {
-                run.tables.take();
+                run.tables.borrow_mut().retain(|name, _| tap.members.iter().all(|member| member.target != *name));
                 tap.saved = stored_state(&*run.target, &tap.name)?;
                 tap.discover()?;
             }
@@ -166,11 +166,16 @@ impl<'a> Tap<'a> {
         }
         self.state.cursor =
             Some(self.log.as_mut().map(|log| self.run.patiently(|| log.begin(start))).transpose()?.unwrap_or_default());
+        let renewal = match *self.run.refresh.borrow() {
+            Refresh::All => Some(Renewal::Difference),
+            Refresh::DropHistory => Some(Renewal::Anew(self.run.name.clone())),
+            _ => None,
+        };
         for at in 0..self.members.len() {
-            self.rejoin(at).is_at_start = start.is_some();
-            self.members[at].refresh = if is_refreshed { self.run.refresh.borrow().clone() } else { Refresh::None };
+            let membership = self.rejoin(at);
+            (membership.is_at_start, membership.renewal) = (start.is_some(), renewal.clone());
         }
-        Ok(())
+        self.save()
     }
 
     fn resume(&mut self) -> Result<()> {

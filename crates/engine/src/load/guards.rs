@@ -5,7 +5,8 @@ use arrow::datatypes::Date32Type;
 use towpath_core::{Comparison, Error, ErrorKind, Result, ScanRequest, Table, Type, fit, text};
 use towpath_deliver::Slice;
 
-use super::Loading;
+use super::{Checkpoint, Loading};
+use crate::Refresh;
 use crate::jobs::{Job, Shape};
 
 impl Loading<'_> {
@@ -59,6 +60,17 @@ impl Loading<'_> {
             return Err(error.hint("--force writes today's state as that date's"));
         }
         Ok(!is_past)
+    }
+
+    /// Refuses a load that would take a history for plain rows.
+    pub(super) fn check_history(&self, job: &Job, stored: &Checkpoint) -> Result<()> {
+        match stored.capture.as_ref().and_then(|state| state.history.as_deref()) {
+            Some(was) if Some(was) != job.strategy.history() && self.options.refresh != Refresh::DropHistory => Err(
+                Error::usage(format!("{} has a history from `{was}`, which this load would destroy", job.target_label))
+                    .hint("load into another table, or give that history up with --full-refresh --drop-history"),
+            ),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a load of no rows that would take stored ones away.

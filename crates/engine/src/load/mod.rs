@@ -47,8 +47,6 @@ pub enum Loaded {
 pub struct Committed {
     pub report: TableReport,
     pub checkpoint: Checkpoint,
-    /// The target has turned a column's stored values into text, which it may spell otherwise than we do.
-    pub is_respelled: bool,
 }
 
 /// What all the tables of one load share.

@@ -42,6 +42,7 @@ impl Loading<'_> {
         stored: &Checkpoint,
         workers: usize,
     ) -> Result<Option<Committed>> {
+        self.check_history(job, stored)?;
         let binding = existing.filter(|_| self.target.replace_keeps_columns() || job.strategy.load != Load::Replace);
         let lends_types =
             |existing: &&Table| job.input.table().columns.is_empty() || (binding.is_some() && !existing.inferred);
@@ -59,7 +60,8 @@ impl Loading<'_> {
         loop {
             if let Some((mut report, checkpoint)) = staging.attempt(&mut concessions, &mut drifting)? {
                 report.notes.extend(drifting.done.iter().map(|done| format!("the table had to {done}")));
-                return Ok(Some(Committed { report, checkpoint, is_respelled: drifting.has_respelled(existing) }));
+                report.notes.append(&mut drifting.notes);
+                return Ok(Some(Committed { report, checkpoint }));
             }
         }
     }
@@ -146,7 +148,7 @@ impl Staging<'_> {
             report.notes.push("it already has these rows, from a run that did not reach all the tables".to_owned());
             return Ok(Some((report, stored.clone())));
         }
-        keys.map(|keys| refuse_duplicates(&keys, job)).transpose()?;
+        keys.map(|keys| refuse_duplicates(&keys, job, &delivery.table.key)).transpose()?;
         if rows_read == rows_rejected && captured.is_none() {
             loading.check_empty(job, &shape, existing)?;
         }
@@ -161,9 +163,14 @@ impl Staging<'_> {
             rows: digest,
             columns: drifting.known.clone(),
             is_own: existing.is_none() || stored.is_own,
-            capture: captured.map(|captured| TableState {
-                sequence: captured.stamps.sequence.load(Relaxed),
-                ..captured.state.clone()
+            capture: captured.map(|captured| {
+                let (mut state, doubt) = (captured.state.clone(), drifting.doubt(job, captured.is_whole));
+                state.members.values_mut().for_each(|member| member.stale = member.stale.take().or(doubt.clone()));
+                TableState {
+                    history: job.strategy.history().map(str::to_owned),
+                    sequence: captured.stamps.sequence.load(Relaxed),
+                    ..state
+                }
             }),
             ..loading.checkpoint.clone()
         };
@@ -218,7 +225,7 @@ fn needs_key_check(job: &Job, delivery: &Delivery, layout: &Table) -> bool {
     !key.is_empty() && !is_sure && (delivery.mode != Mode::Append || layout.columns[0].native.is_none())
 }
 
-fn refuse_duplicates(keys: &Prints, job: &Job) -> Result<()> {
+fn refuse_duplicates(keys: &Prints, job: &Job, key: &[String]) -> Result<()> {
     let (mut count, mut shown) = (0, Vec::new());
     keys.compare(None, |rows, _| {
         count += u64::from(rows.len() > 1);
@@ -229,9 +236,13 @@ fn refuse_duplicates(keys: &Prints, job: &Job) -> Result<()> {
     })?;
     let error =
         Error::failed(format!("{} has more than one row for {}", job.input.label, names::counted(count, "key")));
-    let error = shown
-        .into_iter()
-        .fold(error, Error::detail)
-        .hint("set `key` to columns that are unique, or keep one row for each key with `select`");
+    let error = shown.into_iter().fold(error, Error::detail).hint(match job.input.table().key {
+        own if job.strategy.key.is_empty() && !own.is_empty() && !own.iter().all(|name| key.contains(name)) => format!(
+            "the source's key is ({}), and the target's ({}): change the target's, or remove that table",
+            own.join(", "),
+            key.join(", ")
+        ),
+        _ => "set `key` to columns that are unique, or keep one row for each key with `select`".to_owned(),
+    });
     if count == 0 { Ok(()) } else { Err(error) }
 }

@@ -13,7 +13,7 @@ use std::cell::OnceCell;
 use chrono::NaiveDate;
 use serde::Serialize;
 use towpath_capture::{Reader, Request};
-use towpath_core::{Column, Error, Result, Spool, Table};
+use towpath_core::{Column, Error, Result, Spool, Table, Type};
 use towpath_deliver::{Load, Strategy};
 use towpath_project::{Flow, Location, OnError};
 
@@ -147,7 +147,10 @@ impl Engine {
             let positions: Vec<_> =
                 incoming.column_names().map(present).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
             let common = |column: &Column| {
-                existing.column(&column.name).filter(|_| !existing.inferred).unwrap_or(column).clone()
+                // A column that has become text has the times as they were spelled then.
+                let is_spelled =
+                    |stored: &Column| existing.inferred || (stored.ty == Type::Text && column.ty.has_date());
+                existing.column(&column.name).filter(|stored| !is_spelled(stored)).unwrap_or(column).clone()
             };
             let common = Table {
                 columns: incoming
@@ -171,9 +174,17 @@ impl Engine {
                 workers,
                 is_target: false,
                 rejects,
+                shards: None,
             };
-            let target =
-                Side { input: &stored, columns: positions, delivery: &held, is_target: true, rejects: false, ..source };
+            let target = Side {
+                input: &stored,
+                columns: positions,
+                delivery: &held,
+                is_target: true,
+                rejects: false,
+                shards: job.input.shard_labels().filter(|_| flow.loads_changes()),
+                ..source
+            };
             let mirrors = if flow.loads_changes() { flow.sees_deletes() } else { shape.delivery.empties() };
             if let Some((verdict, suspects)) = compare(&source, &target, mirrors, excuse)? {
                 return Ok((verdict, suspects, common));

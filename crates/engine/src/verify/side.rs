@@ -13,7 +13,7 @@ use towpath_core::prints::Prints;
 use towpath_core::{Changes, Column, ColumnView, Result, Table, Type};
 use towpath_deliver::Delivery;
 
-use crate::input::{Input, Read, Reading};
+use crate::input::{Input, Read, Reading, SOURCE};
 
 #[derive(Clone)]
 pub struct Side<'a> {
@@ -28,6 +28,8 @@ pub struct Side<'a> {
     pub is_target: bool,
     /// Rows that do not fit are left out, as the load left them out.
     pub rejects: bool,
+    /// The only shards whose rows count. One that is gone keeps its rows in the target.
+    pub shards: Option<Vec<&'a str>>,
 }
 
 pub struct Cell {
@@ -66,6 +68,11 @@ impl Side<'_> {
     }
 
     fn convert(&self, mut changes: Changes, rejected: &AtomicU64) -> Result<Compared> {
+        if let Some((shards, at)) = self.shards.as_ref().zip(self.delivery.table.position(SOURCE)) {
+            let labels = changes.rows.column(at).clone();
+            let labels = ColumnView::new(&labels, Type::Text);
+            changes = changes.keep(|row| shards.iter().any(|shard| shard.as_bytes() == labels.bytes(row)))?;
+        }
         let (table, wanted) = (&self.delivery.table, self.delivery.shape(&mut changes)?);
         let rows =
             wanted.as_ref().map_or(Ok(changes.rows.clone()), |wanted| filter_record_batch(&changes.rows, wanted))?;

@@ -127,6 +127,16 @@ fn a_shadow_table_that_is_swapped_in_is_followed(site: Site) {
     assert_eq!(site.rows("select name from pragma_table_info('t')"), "gross id");
 }
 
+fn a_table_that_is_made_anew_is_never_read_with_its_old_columns(site: Site) {
+    site.write("create table t (id int primary key, a int, b int); create table t2 (id int primary key)");
+    site.flows("f: {from: 's.t*', to: d, capture: log, load: changelog}").run();
+    site.write("drop table t; create table t (id int primary key, b int, a int); insert into t2 values (1)")
+        .dir
+        .killed_at("before-confirm", "run");
+    site.write("insert into t values (1, 200, 100)").run();
+    assert_eq!(site.log("a, b"), "insert|100|200");
+}
+
 fn a_change_that_the_log_lacks_is_noticed(site: Site) {
     start(&site).write("set sql_log_bin = 0; alter table t add c int default 3 after id; set sql_log_bin = 1; insert into t (id) values (2)");
     site.mirrors("select id, a, b, c from t");
@@ -142,6 +152,7 @@ on_each!([
     every_way_to_alter_a_table_is_followed,
     a_shadow_table_that_is_swapped_in_is_followed,
     a_change_that_the_log_lacks_is_noticed,
+    a_table_that_is_made_anew_is_never_read_with_its_old_columns,
 ] on mysql: "MYSQL", mariadb: "MARIADB");
 
 /// 25, 27

@@ -91,3 +91,62 @@ fn settings_that_cannot_work_are_refused() {
     site.flows("f: {from: ./t.csv, to: d.t, capture: log}").dir.fails("check", 2, &["`diff`"]);
     site.flow("load: upsert").dir.fails("run --follow", 2, &["no flow to follow"]);
 }
+
+#[test]
+fn a_history_is_given_up_only_on_request() {
+    for history in ["load: changelog", "deletes: soft"] {
+        let site = need!(Site::new("SQLITE", "SQLITE"));
+        site.write("create table t (id integer primary key); insert into t values (1), (2)")
+            .flow(&format!("capture: diff, {history}"))
+            .run();
+        site.write("delete from t where id = 1").run();
+        site.flow("load: replace").dir.fails("run", 2, &[history, "--drop-history"]);
+        site.flow("capture: diff").dir.fails("run", 2, &[history, "--drop-history"]);
+        site.dir.ok("run --full-refresh --drop-history");
+        site.mirrors("select id from t");
+    }
+}
+
+#[test]
+fn rows_swap_the_values_of_a_unique_index() {
+    for target in ["POSTGRES", "MYSQL", "SQLITE"] {
+        let site = need!(Site::new("SQLITE", target));
+        site.write("create table t (id integer primary key, n int); insert into t values (1, 1), (2, 2)")
+            .flow("capture: trigger")
+            .run();
+        site.target.sql(&site.dir, "create unique index n on t (n)");
+        let said = site.write("update t set n = 3 - n; insert into t values (3, 3)").mirrors("select * from t");
+        assert!(said.contains("1 new, 2 changed"), "{said}");
+    }
+}
+
+#[test]
+fn a_deleted_key_stays_apart_from_one_in_another_case() {
+    let site = need!(Site::new("MYSQL", "MYSQL"));
+    site.write("create table t (id varchar(5) primary key); insert into t values ('a')")
+        .flow("capture: log, deletes: soft")
+        .run();
+    site.write("delete from t; insert into t values ('A')").run();
+    assert_eq!(site.rows("select id, _deleted_at is null from t"), "A|1 a|0");
+}
+
+#[test]
+fn a_key_that_the_log_leaves_out_has_the_table_read_again() {
+    let site = need!(Site::new("MYSQL", "SQLITE"));
+    site.write("create table t (id int primary key, code int, n int); insert into t values (1, 10, 0), (2, 20, 0)")
+        .flow("capture: log, key: code")
+        .run();
+    site.write("set binlog_row_image = minimal; update t set n = 1 where id = 1; delete from t where id = 2")
+        .mirrors("select * from t");
+    site.write("insert into t values (3, 10, 0)").write("delete from t where id = 1").mirrors("select * from t");
+}
+
+#[test]
+fn the_rows_of_a_shard_that_is_gone_are_no_difference() {
+    let site = need!(Site::new("SQLITE", "SQLITE"));
+    site.write("create table t1 (id integer primary key); create table t2 (id integer primary key); insert into t1 values (1); insert into t2 values (2)");
+    site.flows("f: {from: 's.t*', to: d.t, capture: diff}").run();
+    site.write("drop table t2").run();
+    site.dir.ok("verify");
+    assert_eq!(site.rows("select id from t"), "1 2");
+}

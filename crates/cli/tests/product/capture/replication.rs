@@ -139,3 +139,11 @@ fn a_missing_right_is_named() {
     site.run();
     site.write("insert into t values (1)").follows("select * from t");
 }
+
+#[test]
+fn a_table_that_is_renamed_away_is_no_longer_published() {
+    let site = need!(site("SQLITE"));
+    site.write("create table t (id int primary key); insert into t values (1)").flow("capture: log").run();
+    site.write("alter table t rename to old; create table t (id int primary key)").mirrors("select * from t");
+    site.write("alter table old drop constraint t_pkey; update old set id = 2");
+}

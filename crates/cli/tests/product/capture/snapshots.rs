@@ -59,6 +59,21 @@ fn a_changelog_has_no_gap_and_no_double_at_the_hand_over(site: Site) {
     assert_ne!(site.rows("select count(*) from t where _op = 'update'"), "0");
 }
 
+fn changes_after_the_snapshot_are_kept_even_if_they_undo_each_other(site: Site) {
+    fill(&site, 2);
+    site.flow("capture: log, load: changelog").dir.killed_at("snapshot-piece", "run");
+    site.write("update t set v = 1 where id = 1; update t set v = 0 where id = 1; delete from t where id = 2; insert into t values (2, 0)").run();
+    assert_eq!(site.log("id"), "snapshot|1 snapshot|2 update|1 update|1 delete|2 insert|2");
+}
+
+fn another_source_table_is_compared_with_what_is_there(site: Site) {
+    fill(&site, 2);
+    site.flow("capture: log, load: changelog").run();
+    site.write("alter table t rename to t2").flows("f: {from: s.t2, to: d.t, capture: log, load: changelog}").run();
+    assert_eq!(site.log("id"), "snapshot|1 snapshot|2");
+    site.flows("f: {from: 's.t*', to: d.t, capture: log, load: changelog}").dir.fails("run", 2, &["`_source`"]);
+}
+
 /// 20, 36
 fn twins_are_counted_exactly(site: Site) {
     site.write(&format!("create table t (id int, v int); insert into t select n, 0 from {}", Site::numbers(3000)));
@@ -121,9 +136,27 @@ fn a_target_that_is_removed_or_has_rows_is_made_right(site: Site) {
 on_each!([
     a_killed_snapshot_goes_on_where_it_was,
     a_changelog_has_no_gap_and_no_double_at_the_hand_over,
+    changes_after_the_snapshot_are_kept_even_if_they_undo_each_other,
+    another_source_table_is_compared_with_what_is_there,
     twins_are_counted_exactly,
     the_server_cuts_the_pieces,
     an_open_transaction_is_neither_blocked_nor_lost,
     a_refresh_keeps_history_unless_it_is_dropped,
     a_target_that_is_removed_or_has_rows_is_made_right,
 ] on postgres: "POSTGRES", mysql: "MYSQL", mariadb: "MARIADB");
+
+#[test]
+fn shards_of_several_connections_are_refreshed_together() {
+    let site = need!(Site::new("SQLITE", "LAKE"));
+    ["a.db", "b.db"].iter().for_each(|file| {
+        _ = site.dir.sqlite(file, "create table t (id integer primary key); insert into t values (1)")
+    });
+    let flow = "f: {from: [a.t, b.t], to: d.t, capture: trigger, load: changelog}";
+    site.dir
+        .write("towpath.yaml", format!("connections: {{a: a.db, b: b.db, d: ./store}}\nflows:\n  {flow}"))
+        .ok("run");
+    site.dir.sqlite("b.db", "update t set id = 2");
+    site.dir.killed_at("snapshot-piece", "run --full-refresh --drop-history");
+    site.run();
+    assert_eq!(site.rows("select _op, id, _source from t"), "snapshot|1|a.t snapshot|2|b.t");
+}

@@ -130,7 +130,9 @@ impl Layout {
                             && was.is_some_and(|was| {
                                 !["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&was)
                             }));
-                    changes_rows |= definition.generated || (is_text && was != is && !holds_all);
+                    // A NULL may have become a zero, and a zero a new number.
+                    let is_filled = (old.nullable && !new.nullable) || definition.is_numbered;
+                    changes_rows |= definition.generated || is_filled || (is_text && was != is && !holds_all);
                     kept[at] = definition.place.is_none().then(|| new.clone());
                     placed.extend(definition.place.as_ref().map(|place| (new, Some(place), false)));
                 }

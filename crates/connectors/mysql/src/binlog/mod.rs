@@ -218,7 +218,7 @@ impl Log for Binlog<'_> {
         }
     }
 
-    fn leave(&mut self, _table: &TableName) -> Result<()> {
+    fn retain(&mut self, _tables: &[TableName], _schemas: &[Option<String>]) -> Result<()> {
         Ok(())
     }
 

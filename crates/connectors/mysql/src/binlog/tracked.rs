@@ -78,7 +78,7 @@ impl Tracked {
 
     pub fn lose(&mut self, why: &str, emit: Emit<'_>) -> Result<()> {
         self.is_lost = true;
-        emit(Event::Stale(why.to_owned()))
+        emit(Event::Lost(why.to_owned()))
     }
 
     pub fn change_to(&mut self, next: Layout, emit: Emit<'_>) -> Result<()> {

@@ -23,6 +23,7 @@ pub struct Definition {
     pub spelling: Spelling,
     pub nullable: bool,
     pub generated: bool,
+    pub is_numbered: bool,
     /// Adding it gives the rows a value.
     pub is_filled: bool,
     pub place: Option<Place>,
@@ -102,7 +103,7 @@ const SYNONYMS: [(&[&str], &str); 16] = [
 
 fn definition(mut tokens: Tokens) -> Option<Definition> {
     let name = tokens.name()?;
-    let is_serial = { tokens }.eat("serial");
+    let is_numbered = { tokens }.eat("serial") || tokens.has("auto_increment");
     let synonym = SYNONYMS.iter().find(|(names, _)| tokens.eat_any(names)).map(|(_, name)| (*name).to_owned());
     let mut word = synonym.or_else(|| tokens.name())?.to_lowercase();
     let argument = |argument: Tokens| match argument.0 {
@@ -132,14 +133,23 @@ fn definition(mut tokens: Tokens) -> Option<Definition> {
     let own =
         Tokens(&tokens.0[..tokens.after("references").map_or(tokens.0.len(), |rest| tokens.0.len() - rest.0.len())]);
     let generated = own.has("as");
-    let nullable = !(is_serial || own.has("not null") || own.has("primary key") || own.has("auto_increment"));
+    let nullable = !(is_numbered || own.has("not null") || own.has("primary key"));
     let place = tokens
         .after("after")
         .and_then(|mut rest| rest.name())
         .map(Place::After)
         .or(tokens.has("first").then_some(Place::First));
     let is_filled = !nullable || generated || own.after("default").is_some_and(|mut value| !value.eat("null"));
-    Some(Definition { name, ty: format!("{word}{brackets}{sign}"), spelling, nullable, generated, is_filled, place })
+    Some(Definition {
+        name,
+        ty: format!("{word}{brackets}{sign}"),
+        spelling,
+        nullable,
+        generated,
+        is_numbered,
+        is_filled,
+        place,
+    })
 }
 
 /// A column or a rule, as both statements may have it. A rule that is none of our business gives nothing.

@@ -62,7 +62,7 @@ pub fn read(client: &mut Client, names: &[TableName], publication: &str) -> Resu
     let oids = names.iter().map(catalog::oid).collect::<Vec<_>>().join(", ");
     let rows = client.query(&format!(
         "WITH tables AS MATERIALIZED (SELECT place, c.oid, relfilenode, concat((SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid \
-         WHERE pubname = '{publication}' AND prrelid = c.oid), (SELECT md5(string_agg(l.oid || ' ' || l.relfilenode, ' ' ORDER BY l.oid)) \
+         WHERE pubname = '{publication}' AND prrelid = c.oid), (SELECT string_agg(' ' || l.oid || ':' || l.relfilenode, '' ORDER BY l.oid) \
          FROM pg_partition_tree(c.oid) JOIN pg_class l ON l.oid = relid WHERE isleaf AND relid <> c.oid)) AS parts \
          FROM unnest(ARRAY[{oids}]::oid[]) WITH ORDINALITY wanted(oid, place) JOIN pg_class c USING (oid)) \
          SELECT place, tables.oid, relfilenode, parts, a.xmin, attnum, attname, atttypid, atttypmod, format_type(atttypid, atttypmod), typtype = 'd', \
@@ -107,6 +107,10 @@ impl Attribute {
 impl Layout {
     pub fn live(&self) -> impl Iterator<Item = &Attribute> + Clone {
         self.columns.iter().filter(|column| !column.is_dropped())
+    }
+
+    pub fn has_partition(&self, oid: u32) -> bool {
+        self.parts.contains(&format!(" {oid}:"))
     }
 
     pub fn table(&self, name: &TableName) -> Table {

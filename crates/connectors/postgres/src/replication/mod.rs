@@ -127,8 +127,8 @@ impl Log for Replication<'_> {
         }
     }
 
-    fn leave(&mut self, table: &TableName) -> Result<()> {
-        self.slot.unpublish(&mut *self.pool.lease()?, table)
+    fn retain(&mut self, tables: &[TableName], _schemas: &[Option<String>]) -> Result<()> {
+        self.slot.publish_only(&mut *self.pool.lease()?, tables)
     }
 
     fn read_exactly(&mut self, request: &ScanRequest, followed: &mut Followed, emit: Emit<'_>) -> Result<()> {

@@ -139,7 +139,7 @@ impl Slot {
             alters.extend(missing_identities(client, table)?);
         }
         let error = Error::failed(
-            "the log would not tell which row of a table has changed, and publishing such a table can make its updates fail",
+            "some tables are not logged, or the log would lack the key of a changed row; publishing such a table can make its updates fail",
         );
         if alters.is_empty() {
             Ok(())
@@ -147,7 +147,7 @@ impl Slot {
             Err(alters
                 .into_iter()
                 .fold(error, Error::detail)
-                .hint("run these statements in the source, or give the tables primary keys"))
+                .hint("run these statements in the source, or leave those tables out with `exclude`"))
         }
     }
 
@@ -167,7 +167,7 @@ impl Slot {
     pub fn check_reaches(&self, client: &mut Client, position: Position) -> Result<()> {
         let name = &self.name;
         let slot = client.query(&format!(
-            "SELECT confirmed_flush_lsn - '0/0', restart_lsn, EXISTS (SELECT FROM pg_publication WHERE pubname = '{name}') \
+            "SELECT confirmed_flush_lsn - '0/0', restart_lsn, EXISTS (SELECT FROM pg_publication WHERE pubname = '{name}' AND pubinsert AND pubupdate AND pubdelete AND pubtruncate) \
              FROM pg_replication_slots WHERE slot_name = '{name}'"
         ))?;
         match slot.first().map(Vec::as_slice) {
@@ -179,7 +179,9 @@ impl Slot {
                     "the slot {name} is ahead of the target: it was made anew or moved, or the target was restored"
                 )))
             }
-            Some([.., is_published]) if is_published != "t" => Err(lost(format!("the publication {name} is gone"))),
+            Some([.., is_published]) if is_published != "t" => {
+                Err(lost(format!("the publication {name} is gone, or leaves some changes out")))
+            }
             Some(_) => Ok(()),
             None => Err(lost(format!("the replication slot {name} is gone"))),
         }
@@ -212,11 +214,16 @@ impl Slot {
         Ok(is_new)
     }
 
-    pub fn unpublish(&self, client: &mut Client, table: &TableName) -> Result<()> {
-        if self.has(client, table)? == Some(true) {
-            client.execute(&format!("ALTER PUBLICATION {} DROP TABLE {}", self.name, Postgres::table(table)))?;
-        }
-        Ok(())
+    pub fn publish_only(&self, client: &mut Client, tables: &[TableName]) -> Result<()> {
+        let (name, oids) = (&self.name, tables.iter().map(catalog::oid).collect::<Vec<_>>().join(", "));
+        let others = client.query(&format!(
+            "SELECT prrelid::regclass FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid \
+             WHERE pubname = '{name}' AND array_position(ARRAY[{oids}]::oid[], prrelid) IS NULL"
+        ))?;
+        others
+            .concat()
+            .iter()
+            .try_for_each(|table| client.execute(&format!("ALTER PUBLICATION {name} DROP TABLE {table}")).map(drop))
     }
 }
 

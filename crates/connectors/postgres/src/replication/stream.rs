@@ -26,20 +26,32 @@ pub struct Tracked {
     identity: Vec<bool>,
     /// Its changes cannot be read until it has joined again.
     is_lost: bool,
+    /// A partition that the layout lacks has been written. It may be gone again by the time that the catalog is asked.
+    has_new_partition: bool,
     pub is_newer_than_catalog: bool,
 }
 
 impl Tracked {
     pub fn new(Followed { name, position, layout }: Followed) -> Result<Self> {
         let layout: Layout = read_notes(&layout)?;
-        let (announced, identity, is_lost, is_newer_than_catalog) = Default::default();
+        let (announced, identity, is_lost, has_new_partition, is_newer_than_catalog) = Default::default();
         let builder = ChangeBuilder::new(layout.table(&name));
-        Ok(Self { name, position, layout, builder, announced, identity, is_lost, is_newer_than_catalog })
+        Ok(Self {
+            name,
+            position,
+            layout,
+            builder,
+            announced,
+            identity,
+            is_lost,
+            has_new_partition,
+            is_newer_than_catalog,
+        })
     }
 
     fn lose(&mut self, why: &str, emit: Emit<'_>) -> Result<()> {
         self.is_lost = true;
-        emit(Event::Stale(why.to_owned()))
+        emit(Event::Lost(why.to_owned()))
     }
 
     fn change_to(&mut self, next: Layout, emit: Emit<'_>) -> Result<()> {
@@ -87,6 +99,9 @@ impl Tracked {
 
     fn meet_announcement(&mut self, client: &mut Client, publication: &str, emit: Emit<'_>) -> Result<()> {
         let Some(listed) = self.announced.take() else { return Ok(()) };
+        if std::mem::take(&mut self.has_new_partition) {
+            emit(Event::Stale("its partitions have changed".to_owned()))?;
+        }
         let known = self.layout.live().filter(|column| !column.generated).map(|column| (&column.name, &column.ty));
         if known.eq(listed.iter().map(|(name, ty)| (name, ty))) {
             return Ok(());
@@ -128,6 +143,8 @@ struct State {
     open: Option<(Commit, u32)>,
     /// The followed tables' places, by their OIDs.
     places: HashMap<u32, usize>,
+    /// The table that was announced since the last change. Its partition would be next.
+    root: Option<usize>,
     tuples: Tuples,
     rows: u64,
 }
@@ -155,7 +172,7 @@ impl Stream {
                     started?;
                     // Now that no one else can move the slot. The server would skip ahead without a word.
                     slot::Slot { name: slot.to_owned() }.check_reaches(&mut *pool.lease()?, position)?;
-                    let state = State { position, open: None, places: HashMap::new(), tuples, rows: 0 };
+                    let state = State { position, open: None, places: HashMap::new(), root: None, tuples, rows: 0 };
                     return Ok(Self { client, state, confirmed });
                 }
             }
@@ -254,7 +271,14 @@ impl State {
 
     fn announce(&mut self, mut body: &[u8], tables: &mut [Tracked]) -> Option<()> {
         let oid = u32::from_be_bytes(take(&mut body)?);
-        let Some(at) = tables.iter().position(|table| table.layout.oid == oid) else { return Some(()) };
+        let found = tables.iter().position(|table| table.layout.oid == oid);
+        let root = std::mem::replace(&mut self.root, found);
+        let Some(at) = found else {
+            if let Some((root, (commit, _))) = root.map(|at| &mut tables[at]).zip(self.open) {
+                root.has_new_partition |= commit.position > root.position && !root.layout.has_partition(oid);
+            }
+            return Some(());
+        };
         let (_schema, _name, [_identity, count @ ..]) =
             (take_name(&mut body)?, take_name(&mut body)?, take::<3>(&mut body)?);
         let columns = (0..u16::from_be_bytes(count)).map(|_| {
@@ -269,7 +293,8 @@ impl State {
 
     /// The place of a table whose change in the open transaction the target lacks.
     #[inline]
-    fn wanted(&self, oid: u32, reading: &mut Reading) -> Result<Option<(usize, Commit)>> {
+    fn wanted(&mut self, oid: u32, reading: &mut Reading) -> Result<Option<(usize, Commit)>> {
+        self.root = None;
         let (Some(&at), Some((commit, number))) = (self.places.get(&oid), self.open) else { return Ok(None) };
         let table = &mut reading.tables[at];
         if commit.position <= table.position

@@ -105,7 +105,9 @@ impl<D: Capturing> Capturable for Database<D> {
 
     fn uninstall(&self, schema: Option<&str>, id: Option<&str>) -> Result<Vec<String>> {
         let mut removed = D::uninstall_log(&mut *self.0.lease()?, id)?;
-        removed.extend(triggers::uninstall(&self.0, schema, id.unwrap_or_default())?);
+        removed.extend(triggers::uninstall(&self.0, schema, &|name| {
+            name.starts_with(&triggers::prefix(id.unwrap_or_default()))
+        })?);
         removed.extend(flags::uninstall(&self.0, schema, id)?);
         Ok(removed)
     }

@@ -1,5 +1,6 @@
 //! Installs and removes one table's triggers and its change table.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use towpath_core::{Error, ErrorKind, Result, Table, TableName, names};
@@ -21,6 +22,12 @@ pub trait Triggers: Dialect {
 
     /// Makes the change table and the triggers. Waiting long for a lock is an error that is [`ErrorKind::Passing`].
     fn install(session: &mut Self::Session, changes: &ChangeTable) -> Result<()>;
+
+    /// The names of the change tables that some trigger or function is there for, though the table may be gone.
+    fn installed(session: &mut Self::Session, schema: Option<&str>) -> Result<Vec<String>>;
+
+    /// The highest number that an entry has been given.
+    fn last_entry(session: &mut Self::Session, change_table: &TableName) -> Result<i64>;
 
     /// Drops the triggers that fill a change table, and then the table. It waits as `install` does.
     fn remove(session: &mut Self::Session, change_table: &TableName) -> Result<()>;
@@ -50,6 +57,11 @@ pub fn of_table(id: &str, table: &TableName) -> String {
 }
 
 impl<'a> ChangeTable<'a> {
+    /// The names of the change tables that these are the triggers of. Each ends in a part of its own.
+    pub fn of_triggers(triggers: &[String]) -> Vec<String> {
+        triggers.iter().filter_map(|name| Some(name.rsplit_once('_')?.0.to_owned())).collect()
+    }
+
     /// The name tells the columns, so that entries are never read with others.
     pub fn new(source: &'a Table, id: &str) -> Self {
         let columns = names::digest(&serde_json::json!(super::Layout::columns_of(source)).to_string());
@@ -74,9 +86,9 @@ impl<'a> ChangeTable<'a> {
     }
 
     pub(super) fn install<D: Triggers>(&self, pool: &Pool<D>) -> Result<()> {
-        let (earlier, _) = self.name.name[PREFIX.len()..].rsplit_once('_').unwrap_or_default();
+        let (earlier, _) = self.name.name.rsplit_once('_').unwrap_or_default();
         patiently(|| {
-            remove_all(pool, self.name.schema.as_deref(), earlier)?;
+            remove_all(pool, self.name.schema.as_deref(), &|name| name.starts_with(earlier))?;
             D::install(&mut *pool.lease()?, self)
         })
     }
@@ -95,9 +107,10 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     })
 }
 
-fn remove_all<D: Triggers>(pool: &Pool<D>, schema: Option<&str>, start: &str) -> Result<Vec<String>> {
+fn remove_all<D: Triggers>(pool: &Pool<D>, schema: Option<&str>, goes: &dyn Fn(&str) -> bool) -> Result<Vec<String>> {
     let mut session = pool.lease()?;
-    let own = pool.dialect.tables(&mut session, schema)?.into_iter().filter(|name| name.starts_with(&prefix(start)));
+    let all = [pool.dialect.tables(&mut session, schema)?, D::installed(&mut session, schema)?].concat();
+    let own = BTreeSet::from_iter(all).into_iter().filter(|name| goes(name));
     let remove = |name| {
         let name = TableName { schema: schema.map(str::to_owned), name };
         D::remove(&mut session, &name).inspect_err(|_| _ = session.reset())?;
@@ -106,7 +119,11 @@ fn remove_all<D: Triggers>(pool: &Pool<D>, schema: Option<&str>, start: &str) ->
     own.map(remove).collect()
 }
 
-/// Removes the change tables whose names go on from the prefix with `start`.
-pub fn uninstall<D: Triggers>(pool: &Pool<D>, schema: Option<&str>, start: &str) -> Result<Vec<String>> {
-    patiently(|| remove_all(pool, schema, start))
+/// Removes the change tables whose names `goes` is true for.
+pub fn uninstall<D: Triggers>(
+    pool: &Pool<D>,
+    schema: Option<&str>,
+    goes: &dyn Fn(&str) -> bool,
+) -> Result<Vec<String>> {
+    patiently(|| remove_all(pool, schema, goes))
 }

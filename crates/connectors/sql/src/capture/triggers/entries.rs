@@ -9,13 +9,16 @@ use towpath_core::{
     TableName,
 };
 
-use super::Triggers;
+use super::{Runs, Triggers};
 use crate::{Capturing, Session};
 
 /// The columns before the source's: `entry`, `op` and `at`.
 const OWN: usize = 3;
 const DELETED_AT_ONCE: usize = 2000;
 const ROOM_BYTES: u64 = 16 << 20;
+
+/// An entry's number and time.
+pub type Entry = (i64, i64);
 
 pub struct Reader<'a> {
     pub name: &'a TableName,
@@ -25,21 +28,21 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Emits every entry, and returns the first and last numbers of each run of them.
+    /// Emits every entry, and returns their numbers and the last one.
     pub fn read<D: Triggers>(
         &self,
         session: &mut D::Session,
         entries: &Table,
         emit: &mut dyn FnMut(Event) -> Result<()>,
-    ) -> Result<Vec<(i64, i64)>> {
-        let (spool, mut taken) = (self.spool::<D>(session, entries.clone(), emit)?, Vec::<(i64, i64)>::new());
+    ) -> Result<(Runs, Option<Entry>)> {
+        let (spool, mut taken) = (self.spool::<D>(session, entries.clone(), emit)?, Runs::default());
         let source =
             spool.table().columns[OWN..].iter().zip(self.columns).map(|(holder, (name, declared, nullable))| {
                 let native = holder.native.clone().map(|native| Native { declared: declared.clone(), ..native });
                 Column { name: name.clone(), nullable: *nullable, native, ..holder.clone() }
             });
         let table = Arc::new(Table::new(self.name.clone(), source.collect()));
-        let mut unpaired: Option<Changes> = None;
+        let (mut unpaired, mut last) = (None::<Changes>, None);
         for batch in spool.batches() {
             let mut changes = batch?.1;
             if let Some(before) = unpaired.take() {
@@ -48,11 +51,9 @@ impl Reader<'_> {
             let (views, rows) = (ColumnView::all(&changes.rows, spool.table()), changes.rows.num_rows());
             let mut marks = Vec::new();
             for row in 0..rows {
-                let entry = views[0].ordinal(row).unwrap_or_default();
-                match taken.last_mut() {
-                    Some((_, last)) if entry <= *last + 1 => *last = entry,
-                    _ => taken.push((entry, entry)),
-                }
+                let [entry, time] = [0, 2].map(|at| views[at].ordinal(row).unwrap_or_default());
+                taken.add(entry);
+                last = last.max(Some((entry, time)));
                 let op = match views[1].bytes(row) {
                     b"I" => Op::Insert,
                     b"B" => Op::Before,
@@ -64,7 +65,7 @@ impl Reader<'_> {
                     _ => Op::Read,
                 };
                 let position = Position { offset: entry as u64, ..self.round };
-                marks.push(Mark::new(op, Commit { position, time: views[2].ordinal(row).unwrap_or_default() }));
+                marks.push(Mark::new(op, Commit { position, time }));
             }
             // An update's two rows belong in one batch.
             let is_cut = marks.last().is_some_and(|mark| mark.op == Op::Before);
@@ -80,7 +81,7 @@ impl Reader<'_> {
                 Changes { rows: values, marks: marks.clone(), ..changes }.keep(is_change)?,
             ))?;
         }
-        Ok(taken)
+        Ok((taken, last))
     }
 
     fn spool<D: Triggers>(
@@ -106,6 +107,22 @@ impl Reader<'_> {
             }
         }
     }
+}
+
+/// Whether the change table is a copy from before `last`, so that its numbers are given out a second time.
+pub fn is_restored<D: Triggers>(session: &mut D::Session, entries: &Table, (number, time): Entry) -> Result<bool> {
+    let (request, mut is_restored) =
+        (ScanRequest::columns(entries, &[2]), D::last_entry(session, &entries.name)? < number);
+    session.read(
+        &format!("{} WHERE entry = {number}", crate::select::<D>(&request.table)),
+        &request,
+        &mut |changes| {
+            let times = ColumnView::new(changes.rows.column(0), request.table.columns[0].ty);
+            is_restored |= (0..changes.rows.num_rows()).any(|row| times.ordinal(row) > Some(time));
+            Ok(())
+        },
+    )?;
+    Ok(is_restored)
 }
 
 pub fn delete<D: Capturing>(

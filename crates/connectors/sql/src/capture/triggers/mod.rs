@@ -5,6 +5,7 @@
 
 mod change_table;
 mod entries;
+mod runs;
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,9 @@ use towpath_core::{
     TableName,
 };
 
-pub use change_table::{ChangeTable, Triggers, uninstall};
+pub use change_table::{ChangeTable, Triggers, prefix, uninstall};
+use entries::Entry;
+use runs::Runs;
 
 use super::{Capturing, read_notes, write_notes};
 use crate::{Pool, Session};
@@ -28,8 +31,10 @@ struct Layout {
     /// Each column's name, declaration, and whether it may be NULL.
     columns: Vec<(String, String, bool)>,
     signature: String,
-    /// The first and last numbers of each run of entries that the target has.
-    taken: Vec<(i64, i64)>,
+    /// The entries that the target has.
+    taken: Runs,
+    /// The number and time of the last one that it has had.
+    last: Option<Entry>,
 }
 
 impl Layout {
@@ -46,7 +51,7 @@ impl Layout {
 struct Tracked {
     name: TableName,
     layout: Layout,
-    /// The change table as described. `None` if it is gone.
+    /// The change table as described. `None` if it is gone, or is an earlier copy.
     entries: Option<Table>,
 }
 
@@ -93,7 +98,8 @@ impl<'a, D: Capturing> TriggerLog<'a, D> {
             columns: Layout::columns_of(&table),
             signature: D::signature(&mut session, &table.name, &changes.name)?,
             change_table: changes.name.name,
-            taken: Vec::new(),
+            taken: Runs::default(),
+            last: None,
         };
         let followed = Followed { name: table.name.clone(), position: self.position, layout: write_notes(&layout) };
         Ok(Some((table, followed)))
@@ -104,7 +110,12 @@ impl<'a, D: Capturing> TriggerLog<'a, D> {
             if entries.is_none()
                 || D::signature(session, name, &name.sibling(&layout.change_table))? != layout.signature
             {
-                each(at, Event::Stale("it was emptied, rebuilt or dropped, or its triggers were changed".to_owned()))?;
+                each(
+                    at,
+                    Event::Stale(
+                        "it was emptied, rebuilt, restored or dropped, or its triggers were changed".to_owned(),
+                    ),
+                )?;
             }
         }
         Ok(())
@@ -144,8 +155,14 @@ impl<D: Capturing> Log for TriggerLog<'_, D> {
         tables.iter().map(|table| self.join_one(table, how).map_err(|error| error.about(&table.name))).collect()
     }
 
-    fn leave(&mut self, table: &TableName) -> Result<()> {
-        uninstall(self.pool, table.schema.as_deref(), &change_table::of_table(&self.id, table)).map(drop)
+    fn retain(&mut self, tables: &[TableName], schemas: &[Option<String>]) -> Result<()> {
+        // Two names may mean one schema, so a table's name spares its change table in any.
+        let own: Vec<_> =
+            tables.iter().map(|table| change_table::prefix(&change_table::of_table(&self.id, table))).collect();
+        let is_stray = |name: &str| {
+            name.starts_with(&change_table::prefix(&self.id)) && !own.iter().any(|own| name.starts_with(own))
+        };
+        schemas.iter().try_for_each(|schema| uninstall(self.pool, schema.as_deref(), &is_stray).map(drop))
     }
 
     fn read_exactly(&mut self, request: &ScanRequest, _: &mut Followed, _: Emit<'_>) -> Result<()> {
@@ -156,7 +173,12 @@ impl<D: Capturing> Log for TriggerLog<'_, D> {
         let mut session = self.pool.lease()?;
         let track = |Followed { name, layout, .. }| {
             let layout: Layout = read_notes(&layout)?;
-            let entries = self.pool.dialect.describe(&mut session, &name.sibling(&layout.change_table))?;
+            let mut entries = self.pool.dialect.describe(&mut session, &name.sibling(&layout.change_table))?;
+            if let Some((table, last)) = entries.as_ref().zip(layout.last)
+                && entries::is_restored::<D>(&mut session, table, last)?
+            {
+                entries = None;
+            }
             Ok(Tracked { name, layout, entries })
         };
         (self.tables, self.inspected) = (tables.into_iter().map(track).collect::<Result<_>>()?, None);
@@ -174,8 +196,9 @@ impl<D: Capturing> Log for TriggerLog<'_, D> {
         for (at, Tracked { name, layout, entries }) in self.tables.iter_mut().enumerate() {
             let Some(entries) = entries else { continue };
             let reader = entries::Reader { name, columns: &layout.columns, bound_for: self.bound_for, round: head };
-            layout.taken = reader.read::<D>(&mut session, entries, &mut |event| each(at, event))?;
-            if !layout.taken.is_empty() {
+            let (taken, last) = reader.read::<D>(&mut session, entries, &mut |event| each(at, event))?;
+            (layout.taken, layout.last) = (taken, layout.last.max(last));
+            if !layout.taken.0.is_empty() {
                 each(at, Event::Layout(write_notes(layout)))?;
             }
         }
@@ -191,14 +214,15 @@ impl<D: Capturing> Log for TriggerLog<'_, D> {
     fn confirm(&mut self) -> Result<()> {
         let mut session = self.pool.lease()?;
         for Tracked { layout, entries, .. } in &mut self.tables {
-            let Some(name) = entries.as_ref().filter(|_| !layout.taken.is_empty()).map(|entries| &entries.name) else {
+            let Some(name) = entries.as_ref().filter(|_| !layout.taken.0.is_empty()).map(|entries| &entries.name)
+            else {
                 continue;
             };
             // A checkpoint still lists those that the last run has deleted.
             let least = session
                 .value(&format!("SELECT min(entry) FROM {}", D::table(name)))?
                 .and_then(|least| least.parse().ok());
-            let taken = layout.taken.drain(..).flat_map(|(first, last)| first.max(least.unwrap_or(i64::MAX))..=last);
+            let taken = layout.taken.0.drain(..).flat_map(|(first, last)| first.max(least.unwrap_or(i64::MAX))..=last);
             entries::delete::<D>(&mut session, name, taken)?;
         }
         Ok(())
