@@ -10,16 +10,21 @@ use crate::keys::{Keys, Place, Printer};
 use crate::reader::{Reader, look_up};
 
 /// `changes` reach from before the snapshot to after it. It has seen none that follow `until`.
-pub fn drop_seen(mut changes: Spool, until: Option<Position>, target: &dyn Reader) -> Result<Spool> {
+pub fn drop_seen(changes: Spool, until: Option<Position>, target: &dyn Reader) -> Result<Spool> {
     let mut early = 0;
     let keys = Keys::of(&changes, &changes.table().key, |batch| {
         let count = batch.marks.partition_point(|mark| until.is_none_or(|until| mark.commit.position <= until));
         early += count as u64;
         batch.keep(|row| row < count)
     })?;
-    let stored = look_up(target, &mut changes, Some(&keys))?;
-    let (printer, mut seen) = (Printer::new(changes.table(), &target.table()), RoaringTreemap::new());
-    printer.print(&changes)?.compare(Some(&printer.print(&stored)?), |rows, stored| {
+    // The snapshot has not read a column that was added meanwhile.
+    let (table, have) = (changes.table(), target.table());
+    let read = (0..table.columns.len())
+        .filter(|&at| have.columns.is_empty() || have.position(&table.columns[at].name).is_some());
+    let mut compared = changes.conformed(table.project(&Vec::from_iter(read)))?;
+    let stored = look_up(target, &mut compared, Some(&keys))?;
+    let (printer, mut seen) = (Printer::new(compared.table(), &have), RoaringTreemap::new());
+    printer.print(&compared)?.compare(Some(&printer.print(&stored)?), |rows, stored| {
         let mut rows: Vec<_> = rows
             .iter()
             .map(|row| (Place(row.position), row.values))

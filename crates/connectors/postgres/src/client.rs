@@ -83,7 +83,7 @@ impl Client {
         self.put_query(command);
         self.status = None;
         self.wire.send(&self.out)?;
-        self.wire.gathers = true;
+
         loop {
             match next_message(&mut self.wire)? {
                 (b'W', _) => return Ok(()),

@@ -31,6 +31,10 @@ impl Triggers for Postgres {
         })
     }
 
+    fn hold(client: &mut Client, table: &TableName) -> Result<()> {
+        client.execute(&format!("{BEGIN_BRIEFLY}; LOCK {} IN SHARE ROW EXCLUSIVE MODE", Self::table(table))).map(drop)
+    }
+
     /// The function checks the columns before it names them, so that no ALTER TABLE can make a write fail.
     fn install(client: &mut Client, changes: &ChangeTable) -> Result<()> {
         let (source, holders) = (changes.source, changes.holders());
@@ -69,7 +73,7 @@ impl Triggers for Postgres {
         let trigger = Self::quote(&trigger_name(&changes.name));
         // The trigger's condition makes it depend on the change table, which then cannot be dropped without it.
         let sql = format!(
-            "{BEGIN_BRIEFLY}; CREATE TABLE {log} (entry bigserial, op text COLLATE \"C\", at timestamptz, {}, PRIMARY KEY (entry, op)); \
+            "CREATE TABLE {log} (entry bigserial, op text COLLATE \"C\", at timestamptz, {}, PRIMARY KEY (entry, op)); \
              CREATE FUNCTION {log}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp \
              SET TimeZone = 'UTC' SET DateStyle = 'ISO, YMD' SET IntervalStyle = 'postgres' SET extra_float_digits = 3 AS {}; \
              REVOKE ALL ON FUNCTION {log}() FROM PUBLIC; \

@@ -62,6 +62,10 @@ impl Triggers for Sqlite {
         }
     }
 
+    fn hold(file: &mut File, _table: &TableName) -> Result<()> {
+        file.execute("BEGIN IMMEDIATE").map(drop)
+    }
+
     /// REPLACE removes the rows in its way and fires no trigger for them. So those rows are noted as suspects
     /// before each write, and as deleted if the write then happens.
     fn install(file: &mut File, changes: &ChangeTable) -> Result<()> {
@@ -120,7 +124,7 @@ impl Triggers for Sqlite {
             format!("CREATE TRIGGER {} {when} ON {table} BEGIN {body} END;", named(ending))
         });
         let sql = format!(
-            "BEGIN IMMEDIATE; CREATE TABLE {log} (entry INTEGER PRIMARY KEY AUTOINCREMENT, op TEXT, at DATETIME, {}); \
+            "CREATE TABLE {log} (entry INTEGER PRIMARY KEY AUTOINCREMENT, op TEXT, at DATETIME, {}); \
              CREATE INDEX {} ON {log} (op) WHERE op = 'S'; {} COMMIT",
             changes.definitions::<Self>(),
             named("s"),

@@ -1,7 +1,7 @@
 //! Catches up with a log. Each commit of the target holds whole transactions of the source.
 
 use towpath_capture::{
-    Capture, Filling, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
+    Capture, Filling, Reader, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
     takes_held_key, without_removals,
 };
 use towpath_core::{Followed, Position, Result, Spool, failpoint};
@@ -200,7 +200,11 @@ impl Tap<'_> {
         }
         let target = self.target_reader(at, changes.table());
         if is_handing_over && has_key && !self.is_mirror() {
+            let (count, have) = (changes.rows(), target.table());
             changes = drop_seen(changes, window.state.seen_until, &target)?;
+            if changes.rows() < count && changes.table().column_names().any(|name| have.position(name).is_none()) {
+                window.doubt("a column was added during the snapshot");
+            }
         }
         if is_loose
             && self.run.flow.sees_deletes()

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 
+use towpath_capture::drift::Known;
 use towpath_core::{Applied, Connector, Error, Memo, Mode, Result, Table, Transaction, failpoint};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
@@ -28,6 +29,9 @@ pub use drift::{is_watched, rename_columns};
 use crate::jobs::Job;
 use crate::resources::{Failure, Resources};
 use crate::{Engine, RunOptions, Watcher};
+
+const UNTOUCHED: &str = "nothing was written";
+const RETRIES: u32 = 5;
 
 /// One business date of a run.
 #[derive(Clone, Copy)]
@@ -66,7 +70,27 @@ struct Loading<'a> {
 
 impl Engine {
     pub(crate) fn load(&self, flow: &Flow, day: Day, options: &RunOptions, watcher: &dyn Watcher) -> Result<Loaded> {
-        let tables = self.load_jobs(flow, &self.jobs(flow, day.date)?, day, options, watcher, None)?;
+        let columns = |jobs: &[Job]| {
+            let declared = jobs.iter().map(|job| job.input.table()).filter(|table| !table.inferred);
+            declared.map(|table| Known::all(&table)).collect::<Vec<_>>()
+        };
+        let (mut jobs, mut retries) = (self.jobs(flow, day.date)?, 0..RETRIES);
+        let tables = loop {
+            let described = columns(&jobs);
+            let error = match self.load_jobs(flow, &jobs, day, options, watcher, None) {
+                Ok(tables) => break tables,
+                Err(error) => error,
+            };
+            // A table may have been altered between its description and its read.
+            let may_retry = error.details.iter().any(|detail| detail == UNTOUCHED)
+                && !described.is_empty()
+                && retries.next().is_some();
+            jobs = may_retry
+                .then(|| self.jobs(flow, day.date).ok())
+                .flatten()
+                .filter(|now| columns(now) != described)
+                .ok_or(error)?;
+        };
         if tables.is_empty() {
             return Ok(Loaded::Skipped("its source has only today's state, which is not this date's".to_owned()));
         }
@@ -84,7 +108,7 @@ impl Engine {
         memo: Option<Memo>,
     ) -> Result<Vec<Committed>> {
         let is_plain = flow.to.connection.location != Location::Standard && memo.is_none();
-        let untouched = |error: Error| if is_plain { error.detail("nothing was written") } else { error };
+        let untouched = |error: Error| if is_plain { error.detail(UNTOUCHED) } else { error };
         let target = self.catalog.connector(&flow.to.connection)?;
         let (transaction, failure) = (target.begin()?, Failure::default());
 

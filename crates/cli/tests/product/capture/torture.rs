@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::{Place, Site, sorted};
+use crate::support::Output;
 
 const FAILPOINTS: [&str; 7] =
     ["batch-written", "staged", "before-commit", "after-commit", "before-confirm", "joined", "snapshot-piece"];
@@ -86,6 +87,17 @@ impl Application {
     }
 }
 
+/// MySQL may give a deadlock to a statement that meets the installing of triggers. An application then tries again.
+fn write(site: &Site, statements: &[String]) {
+let script = statements.join(";\n");
+let Place::Server(database) = &site.source else { return _ = site.write(&script) };
+let Output { code, err, .. } = database.try_sql(&script);
+match err.strip_prefix("ERROR 1213 (40001) at line ").and_then(|rest| rest.split(':').next()?.parse::<usize>().ok()) {
+Some(line) if site.dir.read("towpath.yaml").contains("capture: trigger") => write(site, &statements[line - 1..]),
+_ => assert_eq!(code, Some(0), "{err}"),
+}
+}
+
 /// Starts a run, and kills it at a failpoint or at a random moment. Says whether it was still there to be killed.
 fn kill_a_run(site: &Site, random: &mut Rng) -> bool {
     let mut command = site.dir.command("run --follow");
@@ -149,8 +161,7 @@ fn torture(source: &str, target: &str, capture: &str) {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Relaxed) {
-                let statements = (0..5).map(|_| application.next()).collect::<Vec<_>>().join(";\n");
-                site.write(&statements);
+                write(&site, &Vec::from_iter((0..5).map(|_| application.next())));
                 std::thread::sleep(Duration::from_millis(20));
             }
         });

@@ -17,8 +17,6 @@ pub struct Wire {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
-    /// Set while many small messages are due. Waking us for each would halve the sender's speed, so we let some gather.
-    pub gathers: bool,
 }
 
 fn lost(error: io::Error) -> Error {
@@ -46,7 +44,7 @@ impl Wire {
         SockRef::from(&socket)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
             .map_err(lost)?;
-        Ok(Self { socket, tls: None, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, gathers: false })
+        Ok(Self { socket, tls: None, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0 })
     }
 
     pub fn logged_in(&self) -> Result<()> {
@@ -110,9 +108,6 @@ impl Wire {
 
     #[cold]
     fn fill(&mut self, length: usize) -> Result<()> {
-        if self.gathers && self.end < BUFFER_BYTES / 16 {
-            std::thread::sleep(Duration::from_micros(500));
-        }
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         while self.end < length {

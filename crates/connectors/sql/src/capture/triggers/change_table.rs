@@ -20,6 +20,11 @@ pub trait Triggers: Dialect {
     /// Names the grant or setting that installing needs, if it is missing.
     fn check_triggers(session: &mut Self::Session, table: &Table) -> Result<()>;
 
+    /// Starts the transaction that `install` ends, in which the table's columns cannot change. It waits as that does.
+    fn hold(_session: &mut Self::Session, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes the change table and the triggers. Waiting long for a lock is an error that is [`ErrorKind::Passing`].
     fn install(session: &mut Self::Session, changes: &ChangeTable) -> Result<()>;
 
@@ -84,14 +89,17 @@ impl<'a> ChangeTable<'a> {
     pub fn values<D: Dialect>(&self, row: &str) -> String {
         self.source.column_names().map(|name| format!("{row}.{}", D::quote(name))).collect::<Vec<_>>().join(", ")
     }
+}
 
-    pub(super) fn install<D: Triggers>(&self, pool: &Pool<D>) -> Result<()> {
-        let (earlier, _) = self.name.name.rsplit_once('_').unwrap_or_default();
-        patiently(|| {
-            remove_all(pool, self.name.schema.as_deref(), &|name| name.starts_with(earlier))?;
-            D::install(&mut *pool.lease()?, self)
-        })
-    }
+/// Replaces a table's triggers. Returns the table as they have it.
+pub fn install<D: Triggers>(pool: &Pool<D>, name: &TableName, id: &str) -> Result<Option<Table>> {
+    patiently(|| {
+        remove_all(pool, name.schema.as_deref(), &|own| own.starts_with(&prefix(&of_table(id, name))))?;
+        let mut session = pool.lease()?;
+        D::hold(&mut session, name)?;
+        let table = pool.dialect.describe(&mut session, name)?;
+        table.iter().try_for_each(|table| D::install(&mut session, &ChangeTable::new(table, id))).map(|()| table)
+    })
 }
 
 fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {

@@ -83,7 +83,7 @@ impl<'a, D: Capturing> TriggerLog<'a, D> {
 
     fn join_one(&self, wanted: &Table, how: Joining) -> Result<Option<(Table, Followed)>> {
         let mut session = self.pool.lease()?;
-        let Some(table) = self.pool.dialect.describe(&mut session, &wanted.name)? else { return Ok(None) };
+        let Some(mut table) = self.pool.dialect.describe(&mut session, &wanted.name)? else { return Ok(None) };
         let changes = ChangeTable::new(&table, &self.id);
         let signature = D::signature(&mut session, &table.name, &changes.name)?;
         let is_sound = |tracked: &&Tracked| {
@@ -92,8 +92,12 @@ impl<'a, D: Capturing> TriggerLog<'a, D> {
         match self.tables.iter().find(is_sound).filter(|tracked| how == Joining::Again && tracked.entries.is_some()) {
             // The coming read sees all that these entries tell.
             Some(_) => entries::delete_all::<D>(&mut session, &changes.name)?,
-            None => changes.install(self.pool)?,
+            None => match change_table::install(self.pool, &table.name, &self.id)? {
+                Some(now) => table = now,
+                None => return Ok(None),
+            },
         }
+        let changes = ChangeTable::new(&table, &self.id);
         let layout = Layout {
             columns: Layout::columns_of(&table),
             signature: D::signature(&mut session, &table.name, &changes.name)?,
