@@ -89,13 +89,19 @@ impl Application {
 
 /// MySQL may give a deadlock to a statement that meets the installing of triggers. An application then tries again.
 fn write(site: &Site, statements: &[String]) {
-let script = statements.join(";\n");
-let Place::Server(database) = &site.source else { return _ = site.write(&script) };
-let Output { code, err, .. } = database.try_sql(&script);
-match err.strip_prefix("ERROR 1213 (40001) at line ").and_then(|rest| rest.split(':').next()?.parse::<usize>().ok()) {
-Some(line) if site.dir.read("towpath.yaml").contains("capture: trigger") => write(site, &statements[line - 1..]),
-_ => assert_eq!(code, Some(0), "{err}"),
-}
+    let script = statements.join(";\n");
+    let Place::Server(database) = &site.source else {
+        site.write(&script);
+        return;
+    };
+    let Output { code, err, .. } = database.try_sql(&script);
+    match err.strip_prefix("ERROR 1213 (40001) at line ").and_then(|rest| rest.split(':').next()?.parse::<usize>().ok())
+    {
+        Some(line) if site.dir.read("towpath.yaml").contains("capture: trigger") => {
+            write(site, &statements[line - 1..])
+        }
+        _ => assert_eq!(code, Some(0), "{err}"),
+    }
 }
 
 /// Starts a run, and kills it at a failpoint or at a random moment. Says whether it was still there to be killed.

@@ -88,15 +88,19 @@ impl Database {
     /// Runs statements, and returns their rows as `a|b` lines.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
-let output = self.try_sql(sql);
-assert_eq!(output.code, Some(0), "{}", output.err);
-output.out.trim_end_matches('\n').replace('\t', "|")
-}
+        let output = self.try_sql(sql);
+        assert_eq!(output.code, Some(0), "{}", output.err);
+        output.out.trim_end_matches('\n').replace('\t', "|")
+    }
 
-pub fn try_sql(&self, sql: &str) -> Output { let mut child = self.client().spawn().unwrap();
+    pub fn try_sql(&self, sql: &str) -> Output {
+        let mut child = self.client().spawn().unwrap();
         let mut input = child.stdin.take().unwrap();
-        std::thread::scope(|scope| { scope.spawn(move || input.write_all(sql.as_bytes()));
-            Output::from(child.wait_with_output().unwrap())}) }
+        std::thread::scope(|scope| {
+            scope.spawn(move || input.write_all(sql.as_bytes()));
+            Output::from(child.wait_with_output().unwrap())
+        })
+    }
 
     /// A session that has run these statements, and stays open.
     pub fn open(&self, sql: &str) -> Open {
