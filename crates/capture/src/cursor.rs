@@ -1,11 +1,13 @@
 //! The columns by which `timestamp` and `serial` tell new rows from old.
 
 use arrow::array::{ArrayRef, Int64Array};
-use chrono::{DateTime, NaiveDate, Offset, TimeDelta, TimeZone};
+use chrono::{NaiveDate, TimeDelta};
 use chrono_tz::Tz;
 use towpath_core::text::numbers::parse_decimal;
 use towpath_core::text::times::{self, DAY, SECOND};
-use towpath_core::{Changes, Column, ColumnView, Commit, Comparison, Error, Filter, Mark, Op, Result, Table, Type};
+use towpath_core::{
+    Changes, Column, ColumnView, Commit, Comparison, Error, Filter, Mark, Op, Result, Table, Type, Zone, clock_reading,
+};
 
 use crate::Capture;
 
@@ -15,7 +17,7 @@ pub struct Cursor {
     pub(crate) lookback: i64,
     pub(crate) is_serial: bool,
     /// That of the times that have none.
-    pub(crate) timezone: Tz,
+    pub(crate) zone: Zone,
 }
 
 /// One value of such a column.
@@ -39,7 +41,7 @@ impl Cursor {
             Capture::Serial { column, lookback } => (vec![column.clone()], (*lookback).into(), true),
             _ => return None,
         };
-        Some(Self { columns, lookback, is_serial, timezone })
+        Some(Self { columns, lookback, is_serial, zone: Zone(timezone) })
     }
 
     pub fn check(&self, table: &Table) -> Result<()> {
@@ -73,22 +75,14 @@ impl Cursor {
             };
             Stamp { value: number.saturating_mul(unit), is_local: false, unit }
         };
-        let stamp = |row| match (view.ty, view.ordinal(row)) {
+        let stamp = |row| match (clock_reading(&view, row).filter(|_| !self.is_serial), view.ordinal(row)) {
             _ if view.is_null(row) => None,
-            (Type::Date, Some(days)) => Some(Stamp { value: days * DAY, is_local: true, unit: 1 }),
-            (Type::Timestamp | Type::Instant, Some(value)) => {
-                Some(Stamp { value, is_local: view.ty == Type::Timestamp, unit: 1 })
-            }
+            (Some((value, is_local)), _) => Some(Stamp { value, is_local, unit: 1 }),
             (_, Some(number)) => Some(counted(number)),
             _ => {
                 text.clear();
                 view.write_text(row, &mut text);
-                let moment =
-                    times::parse_moment(text.trim_ascii(), None).filter(|_| !self.is_serial && !view.ty.is_number());
-                let number = || parse_decimal(text.split(|&byte| byte == b'.').next()?, 19, 0)?.try_into().ok();
-                moment
-                    .map(|moment| Stamp { value: moment.micros, is_local: !moment.zoned, unit: 1 })
-                    .or_else(|| number().map(counted))
+                parse_decimal(text.split(|&byte| byte == b'.').next()?, 19, 0)?.try_into().ok().map(counted)
             }
         };
         Ok((0..changes.rows.num_rows()).map(stamp).collect())
@@ -110,18 +104,8 @@ impl Cursor {
         value.map(|value| Filter::compare(&column.name, comparison, value)).unwrap_or_default()
     }
 
-    /// How far the zone's clocks are ahead of UTC at an instant.
-    pub(crate) fn offset_at(&self, instant: i64) -> i64 {
-        let utc = DateTime::from_timestamp_micros(instant).unwrap_or_default().naive_utc();
-        i64::from(self.timezone.offset_from_utc_datetime(&utc).fix().local_minus_utc()) * SECOND
-    }
-
     fn instant(&self, stamp: Stamp) -> i64 {
-        if stamp.is_local {
-            stamp.value - self.offset_at(stamp.value - self.offset_at(stamp.value))
-        } else {
-            stamp.value
-        }
+        if stamp.is_local { self.zone.instant(stamp.value) } else { stamp.value }
     }
 
     /// Marks each row with its own time, which is when it changed. One that has none changed `now`.
@@ -168,7 +152,7 @@ impl Cursor {
     pub fn of_day(&self, table: &Table, changes: Changes, day: NaiveDate) -> Result<Changes> {
         let columns = self.columns.iter().map(|name| self.stamps(table, &changes, name)).collect::<Result<Vec<_>>>()?;
         let is_within = |stamp: Stamp| {
-            let local = stamp.value.saturating_add(if stamp.is_local { 0 } else { self.offset_at(stamp.value) });
+            let local = stamp.value.saturating_add(if stamp.is_local { 0 } else { self.zone.offset_at(stamp.value) });
             local.div_euclid(DAY) == i64::from(day.to_epoch_days())
         };
         changes.keep(|row| columns.iter().any(|stamps| stamps[row].is_some_and(is_within)))

@@ -40,7 +40,7 @@ impl Comparing<'_> {
         let by =
             if read.table().key.is_empty() { Vec::from_iter(self.clue.cloned()) } else { read.table().key.clone() };
         let keys = (!self.is_whole && !by.is_empty()).then(|| Keys::of(&read, &by, Ok)).transpose()?;
-        let stored = look_up(self.target, &mut read, keys.as_ref())?;
+        let stored = look_up(self.target, &mut read, keys.as_ref(), Default::default())?;
         let printer = Printer::new(read.table(), &self.target.table());
         let (ours, mut found) = (printer.print(&read)?, Found::default());
         ours.compare(Some(&printer.print(&stored)?), |rows, stored| {
@@ -110,7 +110,7 @@ impl Comparing<'_> {
 
 /// The keys that the target has and `present` lacks, each as a `Delete`. `present` has only the key's columns.
 pub fn missing_keys(mut present: Spool, target: &dyn Reader) -> Result<Spool> {
-    let stored = look_up(target, &mut present, None)?;
+    let stored = look_up(target, &mut present, None, Default::default())?;
     let (printer, mut gone) = (Printer::new(present.table(), &target.table()), RoaringTreemap::new());
     printer.print(&stored)?.compare(Some(&printer.print(&present)?), |stored, present| {
         gone.extend(stored.iter().filter(|_| present.is_empty()).map(|row| Place(row.position).number()));

@@ -42,7 +42,7 @@ pub fn takes_held_key(changes: &mut Spool, target: &dyn Reader) -> Result<bool> 
         let arrives: Vec<_> = (0..batch.rows.num_rows()).map(|row| Place::new(0, &batch, row).arrives()).collect();
         batch.keep(|row| arrives[row])
     })?;
-    let stored = look_up(target, changes, Some(&keys))?;
+    let stored = look_up(target, changes, Some(&keys), Default::default())?;
     let (printer, mut is_taken) = (Printer::new(changes.table(), &target.table()), false);
     printer.print(changes)?.compare(Some(&printer.print(&stored)?), |rows, stored| {
         is_taken |= !stored.is_empty() && rows.iter().map(|row| Place(row.position)).min().is_some_and(Place::arrives);
@@ -60,4 +60,10 @@ pub fn lacks_keys(changes: &Spool) -> Result<bool> {
         (0..batch.marks.len()).any(is_unknown) || batch.absent.iter().any(|&(_, at)| key.contains(&(at as usize)))
     };
     changes.batches().try_fold(false, |is_found, batch| Ok(is_found || lacks(&batch?.1)))
+}
+
+pub fn has_deletes(changes: &Spool) -> Result<bool> {
+    changes
+        .batches()
+        .try_fold(false, |is_found, batch| Ok(is_found || batch?.1.marks.iter().any(|mark| mark.op == Op::Delete)))
 }

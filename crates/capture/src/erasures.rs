@@ -21,7 +21,7 @@ pub fn spell_out(mut changes: Spool, erasures: &[(u64, Erasure)], target: &dyn R
         }
     }
     let keys = of_all.is_empty().then(|| children(&changes, &by_value, target)).transpose()?;
-    let stored = look_up(target, &mut changes, keys.as_ref())?;
+    let stored = look_up(target, &mut changes, keys.as_ref(), Default::default())?;
     let threats = |spool: &Spool| {
         let mut threats = HashMap::<u64, Vec<&[usize]>>::new();
         for batch in spool.batches() {
@@ -117,6 +117,7 @@ fn children(
             target,
             &mut changes.sibling(),
             Some(&Keys::of(&parents, &[(*column).clone()], Ok)?),
+            Default::default(),
         )?)?;
     }
     Keys::of(&found, &changes.table().key, Ok)

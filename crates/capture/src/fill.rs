@@ -114,7 +114,7 @@ fn fill(mut changes: Spool, reader: Option<&dyn Reader>, looking: Looking) -> Re
         batch.keep(|row| rows.contains(&row))
     })?;
     let found = match reader {
-        Some(reader) => look_up(reader, &mut changes, Some(&keys))?,
+        Some(reader) => look_up(reader, &mut changes, Some(&keys), Default::default())?,
         None => changes.sibling(),
     };
     let printer = Printer::new(changes.table(), &reader.map(Reader::table).unwrap_or_default());

@@ -22,7 +22,7 @@ pub fn drop_seen(changes: Spool, until: Option<Position>, target: &dyn Reader) -
     let read = (0..table.columns.len())
         .filter(|&at| have.columns.is_empty() || have.position(&table.columns[at].name).is_some());
     let mut compared = changes.conformed(table.project(&Vec::from_iter(read)))?;
-    let stored = look_up(target, &mut compared, Some(&keys))?;
+    let stored = look_up(target, &mut compared, Some(&keys), Default::default())?;
     let (printer, mut seen) = (Printer::new(compared.table(), &have), RoaringTreemap::new());
     printer.print(&compared)?.compare(Some(&printer.print(&stored)?), |rows, stored| {
         let mut rows: Vec<_> = rows

@@ -21,12 +21,13 @@ mod window;
 
 pub use cursor::Cursor;
 pub use differences::{Comparing, digest, missing_keys};
-pub use doubts::{is_out_of_order, lacks_keys, moves_keys, takes_held_key};
+pub use doubts::{has_deletes, is_out_of_order, lacks_keys, moves_keys, takes_held_key};
 pub use erasures::spell_out;
 pub use fill::{Filling, complete_removals, without_removals};
 pub use flags::Flags;
 pub use hand_over::{drop_seen, keep_paired};
-pub use reader::{Keep, Reader, Request, stored};
+pub use keys::Keys;
+pub use reader::{Keep, Reader, Request, look_up, stored};
 pub use renames::infer_renames;
 pub use settings::{Capture, Drift};
 pub use state::{FlowState, MemberState, Membership, Renewal, TableState};

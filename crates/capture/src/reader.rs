@@ -40,16 +40,19 @@ pub trait Reader {
     fn room(&self) -> &Room;
 }
 
-/// The reader's rows, or at least those with these keys, in the columns of `like`. A column of `like` that
+/// The reader's rows, or at least those with these keys that meet a filter, in the columns of `like`. A column of `like` that
 /// cannot hold them is widened.
-pub(crate) fn look_up(reader: &dyn Reader, like: &mut Spool, keys: Option<&Keys>) -> Result<Spool> {
+pub fn look_up(reader: &dyn Reader, like: &mut Spool, keys: Option<&Keys>, filter: Filter) -> Result<Spool> {
     let have = reader.table();
     if have.columns.is_empty() || keys.is_some_and(Keys::is_empty) {
         return Ok(like.sibling());
     }
     like.table().key.iter().try_for_each(|name| have.require(name).map(drop))?;
     let found = reader.read(Request {
-        filter: keys.map(|keys| keys.filter(&have)).transpose()?.unwrap_or_default(),
+        filter: match keys.map(|keys| keys.filter(&have)).transpose()? {
+            Some(own) if filter != Filter::default() => Filter::All(vec![own, filter]),
+            own => own.unwrap_or(filter),
+        },
         keep: &|table, changes| keys.map_or(Ok(changes.clone()), |keys| keys.keep(table, changes)),
         ..Request::of(like.table().column_names().filter(|name| have.position(name).is_some()))
     })?;
@@ -74,5 +77,5 @@ pub(crate) fn look_up(reader: &dyn Reader, like: &mut Spool, keys: Option<&Keys>
 
 /// All the reader's rows, in the columns of `like`, which is widened if it cannot hold them.
 pub fn stored(reader: &dyn Reader, like: &mut Spool) -> Result<Spool> {
-    look_up(reader, like, None)
+    look_up(reader, like, None, Default::default())
 }

@@ -37,7 +37,7 @@ pub fn infer_renames(
             Table { key: key.clone(), ..Table::new(incoming.name.clone(), wanted.collect()) },
             source.room(),
         );
-        let theirs = look_up(target, &mut like, Some(&Keys::of(&ours, &key, Ok)?))?;
+        let theirs = look_up(target, &mut like, Some(&Keys::of(&ours, &key, Ok)?), Default::default())?;
         Ok::<_, towpath_core::Error>((ours, theirs))
     });
     let (samples, mut renames) = (samples.transpose()?, Vec::new());

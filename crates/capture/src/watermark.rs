@@ -71,7 +71,7 @@ impl Watermark {
         let (clock, can_list) = (database.clock()?, database.open_transactions()?.is_some());
         // A time with no zone may be by the server's clock or by the project's, so the earlier one is the limit.
         let offset = [clock.now, clock.now + 7200 * SECOND]
-            .map(|instant| cursor.offset_at(instant))
+            .map(|instant| cursor.zone.offset_at(instant))
             .into_iter()
             .fold(clock.offset, i64::min);
         let is_past =

@@ -1,10 +1,7 @@
-use crate::{Changes, Log, Result, ScanRequest, Table};
+use crate::{Changes, Result, ScanRequest, Table};
 
 /// What a database offers to change capture, beyond being read.
 pub trait Capturable: Send + Sync {
-    /// A reader that has done nothing yet. `bound_for` is as in [`ScanRequest`].
-    fn log(&self, kind: LogKind, owner: &Owner, bound_for: Option<&'static str>) -> Result<Box<dyn Log + '_>>;
-
     /// Up to `count` values of the first column of the table's key, each about `rows` rows after the last.
     /// There are fewer at the table's end, and none if that column cannot be cut.
     fn key_bounds(&self, table: &Table, from: Option<&str>, rows: u64, count: usize) -> Result<Vec<String>>;

@@ -36,6 +36,11 @@ impl Changes {
         self.marks.get(row).copied().unwrap_or_default()
     }
 
+    /// The number of changes, of which an update is one.
+    pub fn count(&self) -> u64 {
+        (self.rows.num_rows() - self.marks.iter().filter(|mark| mark.op == Op::Before).count()) as u64
+    }
+
     /// These rows and then those of `more`. Either both have marks and lines, or neither.
     pub fn followed_by(mut self, mut more: Self) -> Result<Self> {
         let first = self.rows.num_rows();

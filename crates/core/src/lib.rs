@@ -21,6 +21,7 @@ mod target;
 pub mod text;
 mod types;
 mod view;
+mod zone;
 
 pub use builder::{BATCH_ROWS, BatchBuilder, ColumnBuilder};
 pub use capturable::{Capturable, Clock, Flag, LogKind, Owner};
@@ -38,6 +39,7 @@ pub use table::{Column, Limits, Native, Table, TableName};
 pub use target::{Alteration, Applied, Connector, Memo, Mode, Part, Stage, Target, Transaction, Write};
 pub use types::Type;
 pub use view::{Cells, ColumnView};
+pub use zone::{Zone, clock_reading};
 
 /// The prefix of every table that Towpath keeps for itself. No table pattern matches it.
 pub const OWN_PREFIX: &str = "_towpath_";

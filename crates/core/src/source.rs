@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
-use crate::{Capturable, Changes, Column, Filter, Findings, Result, Table, TableName};
+use crate::{Capturable, Changes, Column, Error, Filter, Findings, Log, LogKind, Owner, Result, Table, TableName};
 
 /// Something that tables can be read from. Calls block, and may come from many threads at once.
 pub trait Source: Send + Sync {
@@ -17,6 +17,11 @@ pub trait Source: Send + Sync {
 
     /// Opens one read. All its splits see the table as it was at one moment.
     fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>>;
+
+    /// A reader of its changes that has done nothing yet. `bound_for` is as in [`ScanRequest`].
+    fn log(&self, _kind: LogKind, _owner: &Owner, _bound_for: Option<&'static str>) -> Result<Box<dyn Log + '_>> {
+        Err(Error::usage("this source has no log of changes"))
+    }
 
     /// `None` unless it is a database.
     fn capturable(&self) -> Option<&dyn Capturable> {

@@ -26,6 +26,14 @@ pub trait Target: Send + Sync {
     /// A text that belongs to no table, as last committed. `name` starts with [`OWN_PREFIX`](crate::OWN_PREFIX).
     fn memo(&self, name: &TableName) -> Result<Option<String>>;
 
+    /// The checkpoint that `flow` last committed with a table that exists.
+    fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>>;
+
+    /// Makes it quick to find a table's rows by these columns, if this system has a way.
+    fn index(&self, _name: &TableName, _columns: &[String]) -> Result<()> {
+        Ok(())
+    }
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>>;
 }
 
@@ -74,7 +82,11 @@ pub struct Write {
     pub reject: bool,
     /// No incoming key is stored yet, so an append need not look.
     pub is_unique: bool,
-    /// For an append, a date column by which a new table of a lake is partitioned.
+    /// In a merge, no incoming row is as it is stored, so their values need not be compared.
+    pub all_differ: bool,
+    /// In a merge, every incoming key is stored, so no row needs the columns that the load lacks.
+    pub are_stored: bool,
+    /// A date column by which a new table of a lake is partitioned.
     pub partition_by: Option<String>,
     /// The checkpoint must commit with the rows. Otherwise losing it to a kill does no harm.
     pub needs_checkpoint: bool,
@@ -82,7 +94,17 @@ pub struct Write {
 
 impl Write {
     pub fn new(table: Table, existing: Option<Table>, mode: Mode) -> Self {
-        Self { table, existing, mode, reject: false, is_unique: false, partition_by: None, needs_checkpoint: true }
+        Self {
+            table,
+            existing,
+            mode,
+            reject: false,
+            is_unique: false,
+            all_differ: false,
+            are_stored: false,
+            partition_by: None,
+            needs_checkpoint: true,
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 mod current;
 mod fold;
 mod history;
+pub mod model;
 mod slice;
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use chrono::NaiveDate;
@@ -16,7 +18,7 @@ pub use fold::{Folded, fold, fold_twins};
 pub use history::{History, SEQ, Stamps};
 pub use slice::Slice;
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Load {
     Replace,
@@ -27,6 +29,8 @@ pub enum Load {
     /// Keeps each change as a row. It may name a column for the day of the change.
     #[serde(skip)]
     Changelog(Option<String>),
+    #[serde(skip)]
+    Model(Arc<model::Model>),
 }
 
 impl Display for Load {
@@ -37,6 +41,7 @@ impl Display for Load {
             Self::Upsert => out.write_str("upsert"),
             Self::Changelog(None) => out.write_str("changelog"),
             Self::Changelog(Some(column)) => write!(out, "{{changelog: {{partition: {column}}}}}"),
+            Self::Model(model) => out.write_str(model.word()),
             Self::Partition(column) => write!(out, "{{partition: {column}}}"),
         }
     }
@@ -62,7 +67,7 @@ pub enum Deletes {
 }
 
 /// A flow's settings for loading.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Strategy {
     pub load: Load,
     /// Empty for the source's own.
@@ -85,6 +90,10 @@ pub struct Delivery {
 impl Strategy {
     pub fn of(load: Load) -> Self {
         Self { load, key: Vec::new(), missing: Missing::default(), deletes: Deletes::default() }
+    }
+
+    pub fn model(&self) -> Option<&model::Model> {
+        if let Load::Model(model) = &self.load { Some(model) } else { None }
     }
 
     /// Whether the target keeps rows that the source no longer has, and marks them so.

@@ -54,10 +54,13 @@ fn work(tables: &[TableReport]) -> u64 {
 
 impl Engine {
     pub(crate) fn follow(&self, steps: &[Step], options: &RunOptions, watcher: &dyn Watcher, outcome: &Mutex<Outcome>) {
-        let (watcher, options) =
-            (&Together { watcher, outcome }, &RunOptions { refresh: Refresh::None, ..options.clone() });
-        let day = || Day { date: self.default_date(), is_last: true, is_catching_up: false };
-        let is_followed = |step: &Step| step.flow.loads_changes() && !step.flow.capture.is_by_date();
+        let (watcher, options) = (
+            &Together { watcher, outcome },
+            &RunOptions { refresh: Refresh::None, is_dated: false, ..options.clone() },
+        );
+        let day = || Day::only(self.default_date());
+        let is_followed =
+            |step: &Step| !step.only_tends && step.flow.loads_changes() && !step.flow.capture.is_by_date();
         // A flow that has not run yet counts as behind what it reads.
         let has_failed = |step: &Step| {
             outcome.lock().flows.iter().any(|report| report.flow == step.flow.name && report.status != Status::Done)

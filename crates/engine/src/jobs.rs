@@ -6,11 +6,13 @@ use std::sync::Arc;
 use chrono::NaiveDate;
 use towpath_capture::{Capture, Cursor, TableState};
 use towpath_core::{Error, Mode, Result, Spool, Table, TableName};
+use towpath_deliver::model::Star;
 use towpath_deliver::{Delivery, Load, Stamps, Strategy};
 use towpath_project::{Connection, Flow, Location, Reference};
 
 use crate::Engine;
 use crate::input::{Feed, Input};
+use crate::load::BadRow;
 use crate::query::Sql;
 use crate::resources::Failure;
 use crate::windowed::Windowed;
@@ -35,13 +37,28 @@ pub struct Captured {
     pub is_key_sure: bool,
     /// For a merge, rows whose keys are to be deleted.
     pub removals: Option<Spool>,
+    /// A date column by which a lake partitions the table.
+    pub partition_by: Option<String>,
     pub stamps: Stamps,
     /// What the table's checkpoint is to hold.
-    pub state: TableState,
+    pub state: Option<TableState>,
     /// The table's count of loads, as the changes were worked out for it.
-    pub follows_load: u64,
+    pub follows_load: Option<u64>,
     /// Columns that have been renamed since that load.
     pub renames: Vec<(String, String)>,
+    pub starred: Option<Starred>,
+}
+
+/// What makes it one table of a dimension or a fact. Its rows hang together, so none can be rejected on the way in.
+pub struct Starred {
+    pub star: Star,
+    /// The name of its checkpoint.
+    pub owner: String,
+    /// It has the source's columns as they are now.
+    pub is_sourced: bool,
+    pub are_stored: bool,
+    /// For the main table, the source's rows that were left out.
+    pub rejected: Option<Vec<BadRow>>,
 }
 
 /// The source tables that feed one target table.
@@ -66,6 +83,15 @@ impl Job {
     pub fn new(flow: &Flow, input: Input, target: TableName) -> Self {
         let (target_label, strategy) = (flow.to.connection.label(&target), flow.strategy.clone());
         Self { input, target, target_label, strategy, is_dated: false, captured: None }
+    }
+
+    pub fn starred(&self) -> Option<&Starred> {
+        self.captured.as_ref()?.starred.as_ref()
+    }
+
+    /// The name of its checkpoint.
+    pub fn owner<'a>(&'a self, flow: &'a Flow) -> &'a str {
+        self.starred().map_or(&flow.name, |starred| &starred.owner)
     }
 
     /// `existing` is the target's table, if its columns bind this load.
@@ -137,6 +163,9 @@ impl Engine {
     pub(crate) fn groups<'a>(&self, flow: &'a Flow, date: NaiveDate) -> Result<Vec<Group<'a>>> {
         let is_many = flow.from.len() > 1
             || flow.from.iter().any(|from| !from.connection.is_one_table() && from.pattern().is_wild());
+        let target = |source: &str| {
+            flow.strategy.model().map_or_else(|| flow.to.for_table(source), |model| model.main_table(&flow.to.name))
+        };
         let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
         for (connection, mut feed) in self.feeds(flow)? {
             if let Capture::Flag { column, .. } = &flow.capture {
@@ -144,7 +173,7 @@ impl Engine {
             }
             Cursor::of(&flow.capture, self.project.timezone).map(|cursor| cursor.check(&feed.table())).transpose()?;
             let feed = self.windowed(flow, feed, date);
-            let target = flow.to.for_table(&if flow.to.is_per_table() { feed.name() } else { String::new() });
+            let target = target(&if flow.to.is_per_table() { feed.name() } else { String::new() });
             let at = *positions.entry(target.clone()).or_insert(groups.len());
             groups.extend((at == groups.len()).then(|| Group {
                 target,
@@ -154,11 +183,7 @@ impl Engine {
             groups[at].is_sharded |= !groups[at].feeds.is_empty();
             groups[at].feeds.push((connection, feed));
         }
-        groups.extend(flow.from.is_empty().then(|| Group {
-            target: flow.to.for_table(""),
-            is_sharded: false,
-            feeds: Vec::new(),
-        }));
+        groups.extend(flow.from.is_empty().then(|| Group { target: target(""), is_sharded: false, feeds: Vec::new() }));
         Ok(groups)
     }
 

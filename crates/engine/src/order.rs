@@ -1,6 +1,7 @@
 //! Orders flows by the tables that they read and write.
 
-use towpath_core::{Error, Result};
+use towpath_core::{Error, OWN_PREFIX, Result};
+use towpath_deliver::model::Model;
 use towpath_project::{Extent, Flow, Location, Project, Reference, TABLE};
 
 use crate::query::Sql;
@@ -12,6 +13,10 @@ pub struct Step<'a> {
     /// Earlier steps that must have ended, however: those it needs, and those it would get in the way of.
     pub after: Vec<usize>,
     pub uses_date: bool,
+    /// It, or a step that it needs, reads other rows on each date.
+    pub depends_on_date: bool,
+    /// It is a fact that was not asked for, and only follows a dimension that was.
+    pub only_tends: bool,
 }
 
 struct Access<'a> {
@@ -30,12 +35,28 @@ impl<'a> Access<'a> {
         reads.extend(
             sql.as_ref().map(|sql| sql.references(project, !flow.from.is_empty())).transpose()?.into_iter().flatten(),
         );
+        let roles = flow.strategy.model().map(Model::roles).unwrap_or_default();
+        reads.extend(
+            project
+                .flows
+                .iter()
+                .filter(|other| roles.iter().any(|role| role.flow == other.name))
+                .map(|other| other.to.clone()),
+        );
         let written = |from: &Reference| Reference {
             name: flow.to.for_table(if from.connection.is_one_table() { TABLE } else { &from.name.name }),
             ..flow.to.clone()
         };
-        let writes: Vec<_> =
+        let mut writes: Vec<_> =
             if flow.from.is_empty() { vec![flow.to.clone()] } else { flow.from.iter().map(written).collect() };
+        let own = flow
+            .strategy
+            .model()
+            .into_iter()
+            .flat_map(|model| model.companions(&flow.to.name).into_iter().chain([model.main_table(&flow.to.name)]));
+        writes.extend(
+            own.filter(|name| !name.name.starts_with(OWN_PREFIX)).map(|name| Reference { name, ..flow.to.clone() }),
+        );
         let places = reads.iter().chain(&writes).map(|table| table.connection.location.clone());
         let files = places.filter(|place| matches!(place, Location::Sqlite(_))).collect();
         let [reads, writes] = [reads, writes].map(|tables| tables.iter().map(Reference::extent).collect());
@@ -52,6 +73,28 @@ impl<'a> Access<'a> {
     }
 }
 
+fn uses(fact: &Flow, dimension: &str) -> bool {
+    fact.strategy.model().is_some_and(|model| model.roles().iter().any(|role| role.flow == dimension))
+}
+
+/// Like [`steps`], and the facts of each dimension follow it.
+pub fn steps_of_run<'a>(project: &'a Project, only: &[String]) -> Result<Vec<Step<'a>>> {
+    let facts =
+        project.flows.iter().filter(|flow| only.iter().any(|name| uses(flow, name))).map(|flow| flow.name.clone());
+    let mut steps = steps(project, &only.iter().cloned().chain(facts).collect::<Vec<_>>())?;
+    steps.iter_mut().for_each(|step| step.only_tends = !(only.is_empty() || only.contains(&step.flow.name)));
+    Ok(steps)
+}
+
+/// Whether one flow waits for another, however indirectly.
+fn waits_for(feeders: &[Vec<usize>], flow: usize, other: usize) -> bool {
+    let (mut open, mut seen) = (vec![flow], vec![false; feeders.len()]);
+    while let Some(next) = open.pop() {
+        open.extend(feeders[next].iter().filter(|&&feeder| !std::mem::replace(&mut seen[feeder], true)));
+    }
+    seen[other]
+}
+
 /// The flows named in `only`, or all of them, each after those that it needs.
 pub fn steps<'a>(project: &'a Project, only: &[String]) -> Result<Vec<Step<'a>>> {
     project.check_flow_names(only)?;
@@ -63,9 +106,21 @@ pub fn steps<'a>(project: &'a Project, only: &[String]) -> Result<Vec<Step<'a>>>
     });
     let accesses = accesses.collect::<Result<Vec<_>>>()?;
     let all = || 0..accesses.len();
-    let feeders: Vec<Vec<_>> = all()
+    let mut feeders: Vec<Vec<_>> = all()
         .map(|at| all().filter(|&other| other != at && accesses[other].writes_any(&accesses[at].reads)).collect())
         .collect();
+
+    // A fact may infer members, so whatever else reads its dimension comes after it.
+    for reader in all().filter(|&at| accesses[at].flow.strategy.model().is_none()) {
+        for fact in all() {
+            if feeders[reader].iter().any(|&feeder| uses(accesses[fact].flow, &accesses[feeder].flow.name))
+                && !feeders[reader].contains(&fact)
+                && !waits_for(&feeders, fact, reader)
+            {
+                feeders[reader].push(fact);
+            }
+        }
+    }
 
     let (mut steps, mut placed) = (Vec::<Step>::new(), vec![None; accesses.len()]);
     while steps.len() < accesses.len() {
@@ -85,7 +140,18 @@ pub fn steps<'a>(project: &'a Project, only: &[String]) -> Result<Vec<Step<'a>>>
             .filter_map(|at| placed[at].filter(|step| needs.contains(step) || is_in_the_way(&accesses[at])))
             .collect();
         placed[next] = Some(steps.len());
-        steps.push(Step { flow: access.flow, needs, after, uses_date: access.uses_date });
+        let depends_on_date = access.uses_date
+            || access.flow.capture.is_by_date()
+            || matches!(access.flow.strategy.load, towpath_deliver::Load::Partition(_))
+            || needs.iter().any(|&needed| steps[needed].depends_on_date);
+        steps.push(Step {
+            flow: access.flow,
+            needs,
+            after,
+            uses_date: access.uses_date,
+            depends_on_date,
+            only_tends: false,
+        });
     }
     Ok(steps)
 }

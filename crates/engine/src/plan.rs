@@ -20,6 +20,8 @@ pub struct FlowPlan {
     pub notes: Vec<String>,
     /// The flows that write what this one reads.
     pub needs: Vec<String>,
+    /// For a fact, the flow of the dimension that each of its keys refers to.
+    pub dimensions: Vec<RolePlan>,
     pub tables: Vec<TablePlan>,
     /// Why the flow would fail.
     pub problem: Option<String>,
@@ -36,6 +38,32 @@ pub struct TablePlan {
     pub estimated_rows: Option<u64>,
     pub columns: Vec<ColumnPlan>,
     pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RolePlan {
+    pub column: String,
+    pub flow: String,
+}
+
+impl TablePlan {
+    pub(crate) fn new(source: &str, target: String, target_exists: bool, table: &Table) -> Self {
+        let columns = table.columns.iter().map(|column| ColumnPlan {
+            name: column.name.clone(),
+            ty: column.ty.to_string(),
+            nullable: column.nullable,
+        });
+        let Table { key, estimated_rows, notes, .. } = table.clone();
+        Self {
+            source: source.to_owned(),
+            target,
+            target_exists,
+            key,
+            estimated_rows,
+            columns: columns.collect(),
+            notes,
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -56,6 +84,9 @@ impl Engine {
                 if step.flow.capture != Capture::Full || step.flow.loads_changes() {
                     notes = self.check_capture(step.flow, date)?;
                 }
+                if step.flow.strategy.model().is_some() {
+                    return self.plan_model(step.flow, date);
+                }
                 jobs.iter().map(|job| self.plan_job(step.flow, job, date)).collect()
             });
             let (tables, problem) = planned.map_or_else(|error| (Vec::new(), Some(error)), |tables| (tables, None));
@@ -67,6 +98,14 @@ impl Engine {
                 load: step.flow.strategy.load.to_string(),
                 notes,
                 needs: step.needs.iter().map(|&needed| steps[needed].flow.name.clone()).collect(),
+                dimensions: step
+                    .flow
+                    .strategy
+                    .model()
+                    .iter()
+                    .flat_map(|model| model.roles())
+                    .map(|role| RolePlan { column: role.column.clone(), flow: role.flow.clone() })
+                    .collect(),
                 tables,
                 is_misused: problem.as_ref().is_some_and(|error| error.kind == towpath_core::ErrorKind::Usage),
                 problem: problem.map(|error| error.to_string()),
@@ -105,24 +144,8 @@ impl Engine {
             );
         }
         let layout = binding.map_or(Ok(incoming.clone()), |existing| existing.columns_for(&incoming))?;
-        let columns = layout
-            .columns
-            .iter()
-            .map(|column| ColumnPlan {
-                name: column.name.clone(),
-                ty: column.ty.to_string(),
-                nullable: column.nullable,
-            })
-            .collect();
-        let plan = TablePlan {
-            source: job.input.label.clone(),
-            target: job.target_label.clone(),
-            target_exists: existing.is_some(),
-            key: layout.key,
-            estimated_rows: incoming.estimated_rows,
-            columns,
-            notes: incoming.notes.clone(),
-        };
+        let layout = Table { estimated_rows: incoming.estimated_rows, notes: incoming.notes.clone(), ..layout };
+        let plan = TablePlan::new(&job.input.label, job.target_label.clone(), existing.is_some(), &layout);
         self.catalog.plan_table(connection, Table { notes: Vec::new(), ..incoming });
         Ok(plan)
     }

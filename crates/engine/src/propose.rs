@@ -1,7 +1,7 @@
 //! Which capture suits each table of a source, and why.
 
 use towpath_capture::Capture;
-use towpath_core::{Capturable, Column, LogKind, Owner, Result, Table, TableName, Type, names};
+use towpath_core::{Column, Connector, LogKind, Owner, Result, Table, TableName, Type, names};
 use towpath_project::Reference;
 
 use crate::Engine;
@@ -41,7 +41,7 @@ impl Engine {
                 })?,
             };
             let (capture, why) = match source.capturable().filter(|_| rows >= LARGE_ROWS) {
-                Some(database) => choose(database, &table, table.estimated_rows.unwrap_or(0).max(rows))?,
+                Some(_) => choose(&*source, &table, table.estimated_rows.unwrap_or(0).max(rows))?,
                 None if rows < LARGE_ROWS => (Capture::Full, "small enough to read whole".to_owned()),
                 None => (Capture::Full, "a file can only be read whole".to_owned()),
             };
@@ -73,8 +73,8 @@ fn count(input: &Input) -> Result<u64> {
     }
 }
 
-fn choose(database: &dyn Capturable, table: &Table, rows: u64) -> Result<(Capture, String)> {
-    let pace = match database.changes_per_day(table)? {
+fn choose(source: &dyn Connector, table: &Table, rows: u64) -> Result<(Capture, String)> {
+    let pace = match source.capturable().map_or(Ok(None), |database| database.changes_per_day(table))? {
         Some(changes) if changes * 100 >= rows * BUSY_PERCENT => {
             return Ok((
                 Capture::Full,
@@ -91,7 +91,7 @@ fn choose(database: &dyn Capturable, table: &Table, rows: u64) -> Result<(Captur
         return Ok((Capture::Full, format!("{pace}with no key, changes cannot be applied cheaply")));
     }
     let owner = Owner { flow: String::new(), id: String::new() };
-    let obstacle = match database
+    let obstacle = match source
         .log(LogKind::Server, &owner, None)
         .and_then(|mut log| log.check(std::slice::from_ref(table)))
     {

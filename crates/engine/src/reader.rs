@@ -160,7 +160,7 @@ impl Reader for TargetReader<'_> {
     fn read(&self, mut request: Request<'_>) -> Result<Spool> {
         let Some(input) = self.input()? else { return Ok(Spool::new(self.incoming.clone(), self.room())) };
         let table = input.table();
-        let needed = self.strategy.telling_columns().iter().copied().chain(self.shard.map(|_| SOURCE));
+        let needed = self.strategy.telling_columns().into_iter().chain(self.shard.map(|_| SOURCE));
         for name in needed.filter(|name| table.position(name).is_some()) {
             request.columns.extend((!request.columns.iter().any(|asked| asked == name)).then(|| name.to_owned()));
         }

@@ -11,8 +11,9 @@ use towpath_ledger::{FlowReport, Status};
 
 use towpath_project::Flow;
 
-use crate::load::{Day, Loaded};
+use crate::load::{Day, Loaded, NOT_THIS_DATE};
 use crate::order::{self, Step};
+use crate::star::Modelling;
 use crate::{Engine, Watcher};
 
 #[derive(Debug, Clone)]
@@ -29,6 +30,11 @@ pub struct RunOptions {
     pub refresh: Refresh,
     /// After catching up, stay and follow.
     pub follow: bool,
+    /// The user has named the dates.
+    pub is_dated: bool,
+    /// The run's number in the ledger, and its start in microseconds since 1970.
+    pub run: Option<i64>,
+    pub started: i64,
 }
 
 impl RunOptions {
@@ -41,6 +47,9 @@ impl RunOptions {
             only_into_empty: false,
             refresh: Refresh::None,
             follow: false,
+            is_dated: false,
+            run: None,
+            started: chrono::Utc::now().timestamp_micros(),
         }
     }
 }
@@ -75,7 +84,7 @@ pub struct Outcome {
 
 impl Engine {
     pub fn run(&self, options: &RunOptions, watcher: &dyn Watcher) -> Result<Outcome> {
-        let steps = order::steps(&self.project, &options.flows)?;
+        let steps = order::steps_of_run(&self.project, &options.flows)?;
         let outcome = Mutex::new(Outcome::default());
         let (first, last) = options.dates;
         let mut broken = vec![false; steps.len()];
@@ -91,7 +100,8 @@ impl Engine {
                     || step.uses_date
                     || step.flow.capture.is_by_date()
                     || matches!(step.flow.strategy.load, Load::Partition(_))
-                    || ended_as(true).is_some();
+                    || ended_as(true).is_some()
+                    || (date == last && step.flow.strategy.model().is_some());
                 if broken[at] || !is_due || watcher.is_stopping() {
                     return broken[at].then_some(false);
                 }
@@ -132,9 +142,14 @@ impl Engine {
         let started = Instant::now();
         let loaded = match failed_need {
             Some(needed) => Ok(Loaded::Skipped(format!("it needs `{}`, which did not finish", needed.flow.name))),
+            None if step.only_tends => Modelling::new(self, day, options, watcher).tend_only(step.flow),
+            None if step.flow.strategy.model().is_some() && !(day.is_last || step.depends_on_date) => {
+                Ok(Loaded::Skipped(NOT_THIS_DATE.to_owned()))
+            }
             None if step.flow.loads_changes() => {
                 self.capture(step.flow, day, options, watcher, None).map(Loaded::Tables)
             }
+            None if step.flow.strategy.model().is_some() => Modelling::new(self, day, options, watcher).run(step.flow),
             None => self.load(step.flow, day, options, watcher),
         };
         report(step.flow, day, started, loaded, outcome)

@@ -20,3 +20,26 @@ pub trait Meter: Send + Sync {
     /// All rows are read, and the target is busy with them.
     fn finishing(&self);
 }
+
+/// For work that loads nothing.
+pub struct Unwatched;
+
+impl Meter for Unwatched {
+    fn rows_read(&self, _rows: u64) {}
+
+    fn finishing(&self) {}
+}
+
+impl Watcher for Unwatched {
+    fn table(&self, _label: &str, _estimated_rows: Option<u64>) -> Box<dyn Meter> {
+        Box::new(Self)
+    }
+
+    fn flow_ended(&self, _report: &FlowReport) {}
+
+    fn tell(&self, _flow: &str, _news: &str) {}
+
+    fn is_stopping(&self) -> bool {
+        false
+    }
+}

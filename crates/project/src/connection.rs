@@ -112,6 +112,10 @@ impl Connection {
     }
 
     /// Whether the options for files mean anything to it.
+    pub fn is_lake(&self) -> bool {
+        matches!(self.location, Location::Folder(_)) && !self.holds_files()
+    }
+
     pub fn holds_files(&self) -> bool {
         self.is_one_table() || (matches!(self.location, Location::Folder(_)) && self.options.format.is_some())
     }

@@ -84,12 +84,17 @@ impl Flow {
             }
             _ if !(matches!(capture, Capture::Full | Capture::Diff)
                 || capture.is_by_date()
-                || from.iter().all(is_database)) =>
+                || from.iter().all(|from| {
+                    is_database(from) || (matches!(capture, Capture::Log { .. }) && from.connection.is_lake())
+                })) =>
             {
-                "this capture needs a database; for files and lakes there is `diff`"
+                "this capture needs a database; for a lake there is `log`, and for files `diff`"
             }
             _ if self.loads_changes() && to.connection.location == Location::Standard => {
                 "changes need a target that can keep a checkpoint"
+            }
+            Load::Model(_) if to.is_per_table() || to.connection.is_one_table() => {
+                "a dimension or a fact goes into one named table of a database, a lake or a folder"
             }
             Load::Replace if *capture != Capture::Full => {
                 "`replace` needs all the rows each time; changes go with `upsert`, `changelog` or `append`"
@@ -98,7 +103,7 @@ impl Flow {
                 "a partition is replaced whole; for changes by day there is {changelog: {partition: dt}}"
             }
             Load::Replace | Load::Append | Load::Partition(_) if has_missing => {
-                "`missing` goes with `load: upsert` or `changelog`"
+                "`missing` goes with `load: upsert`, `changelog`, `dimension` or `fact`"
             }
             _ if has_missing && capture.sees_deletes() && self.strategy.missing == Missing::Keep => {
                 "this capture applies deletes; `deletes: soft` keeps those rows"

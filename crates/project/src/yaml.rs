@@ -206,6 +206,20 @@ fn reference(text: &str, whole: &str, project: &Project, options: &FileOptions) 
 }
 
 impl FlowEntry {
+    /// The flows that copy this one's dimension to other targets.
+    pub fn publishers(&self, flow: &Flow, project: &Project) -> Result<Vec<Flow>> {
+        let publisher = |text: &String| {
+            let mut to = reference(text, TABLE, project, &FileOptions::default())?;
+            to.name = to.for_table(&flow.to.name.name);
+            let capture = if flow.to.connection.is_lake() { Capture::Log { start: None } } else { Capture::Diff };
+            let name =
+                format!("{}_to_{}", flow.name, to.label().replace(|letter: char| !letter.is_alphanumeric(), "_"));
+            let own = Flow { capture, ..Flow::new(&name, vec![flow.to.clone()], to, Strategy::of(Load::Upsert)) };
+            own.objection(false, false).map_or(Ok(own), |why| Err(Error::usage(why)))
+        };
+        self.load.iter().flat_map(LoadEntry::published).map(publisher).collect()
+    }
+
     /// `texts` gets any further file that the flow reads.
     pub fn resolve(&self, name: &str, project: &Project, texts: &mut String) -> Result<Flow> {
         let list = |short: &Option<Short<Vec<String>>>| short.as_ref().map(|short| short.0.clone()).unwrap_or_default();
@@ -247,7 +261,7 @@ impl FlowEntry {
         // `shop.log_*` and `log_*` both name tables of the flow's sources.
         let exclude =
             list(&self.exclude).iter().map(|text| Pattern::new(text.rsplit('.').next().unwrap_or(text))).collect();
-        let is_compared = capture == Capture::Full && matches!(load, Load::Changelog(_));
+        let is_compared = capture == Capture::Full && matches!(load, Load::Changelog(_) | Load::Model(_));
         let missing = self.missing.unwrap_or(if is_compared { Missing::Delete } else { Missing::Keep });
         let strategy = Strategy { load, key, missing, deletes: self.deletes.unwrap_or_default() };
         let flow = Flow {

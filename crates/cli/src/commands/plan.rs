@@ -38,8 +38,33 @@ pub fn plan(flows: &Flows, common: &Common) -> Result<Exit> {
             output::print(format_args!("{}: {capture}{}{after}", plan.flow, plan.load))?;
             plan.notes.iter().try_for_each(|note| output::print(format_args!("  note: {note}")))?;
             plan.tables.iter().try_for_each(|table| output::print(lines(table)))
-        })
+        })?;
+        bus_matrix(plans).map_or(Ok(()), |matrix| output::print(format_args!("\nbus matrix:\n{matrix}")))
     })
+}
+
+/// A row for each fact and a column for each dimension, with the keys that join them. `None` if there is no such key.
+fn bus_matrix(plans: &[FlowPlan]) -> Option<comfy_table::Table> {
+    let mut dimensions: Vec<_> = plans.iter().filter(|plan| plan.load == "dimension").map(|plan| &plan.flow).collect();
+    let mut roles = plans.iter().flat_map(|plan| &plan.dimensions).peekable();
+    roles.peek()?;
+    roles.for_each(|role| dimensions.extend((!dimensions.contains(&&role.flow)).then_some(&role.flow)));
+    let mut matrix = comfy_table::Table::new();
+    matrix
+        .load_preset(comfy_table::presets::UTF8_FULL_CONDENSED)
+        .set_header(["fact"].into_iter().chain(dimensions.iter().map(|name| name.as_str())));
+    for fact in plans.iter().filter(|plan| plan.load == "fact") {
+        let keys = |flow: &&String| {
+            fact.dimensions
+                .iter()
+                .filter(|role| role.flow == **flow)
+                .map(|role| role.column.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        matrix.add_row([fact.flow.clone()].into_iter().chain(dimensions.iter().map(keys)));
+    }
+    Some(matrix)
 }
 
 fn lines(table: &TablePlan) -> String {

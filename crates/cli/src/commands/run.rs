@@ -26,7 +26,10 @@ pub fn run(arguments: &Run, common: &Common) -> Result<Exit> {
     if !has_flows {
         output::log("the project has no flows yet");
     }
+    let record = start(&folder, &version)?;
     let options = RunOptions {
+        is_dated: arguments.to.or(arguments.flows.date).or(arguments.from).is_some(),
+        run: Some(record.1),
         flows: arguments.flows.names.clone(),
         dates: (first, last),
         force: arguments.force,
@@ -38,7 +41,7 @@ pub fn run(arguments: &Run, common: &Common) -> Result<Exit> {
         follow: arguments.follow,
         ..RunOptions::on(last)
     };
-    let mut progress = Progress::new(Some(start(&folder, &version)?));
+    let mut progress = Progress::new(Some(record));
     progress.with_dates = first < last;
     arguments.follow.then(|| progress.stop_on_signals()).transpose()?;
     execute(&engine, &options, &progress, common.json)

@@ -41,12 +41,16 @@ fn lines(verdict: &Verdict) -> String {
         true => format!("{source} = {target}: {}", names::counted(verdict.source_rows, "row")),
         false => format!("{source} differs from {target}: {changed} changed, {missing} missing, {extra} extra"),
     };
-    let others =
-        [(verdict.rejected, "rejected"), (verdict.changing, "changing meanwhile"), (verdict.repaired, "repaired")];
+    let others = [
+        (verdict.broken, "against its rules"),
+        (verdict.rejected, "rejected"),
+        (verdict.changing, "changing meanwhile"),
+        (verdict.repaired, "repaired"),
+    ];
     text.extend(others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")));
     for difference in &verdict.differences {
-        text += &format!("\n  {:7}  {}", difference.kind, difference.key);
-        text.extend(difference.columns.iter().map(|column| format!("\n             {column}")));
+        text += &format!("\n  {:8}  {}", difference.kind, difference.key);
+        text.extend(difference.columns.iter().map(|column| format!("\n              {column}")));
     }
     text
 }

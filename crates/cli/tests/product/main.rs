@@ -17,3 +17,4 @@ mod postgres;
 mod projects;
 mod queries;
 mod sqlite;
+mod star;

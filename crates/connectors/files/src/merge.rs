@@ -28,9 +28,15 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(whole: Table, layout: &Table) -> Result<Self> {
+    /// With `are_stored`, the rows have their values in the other columns already.
+    pub fn new(whole: Table, layout: &Table, are_stored: bool) -> Result<Self> {
         let positions: Vec<_> = layout.column_names().map(|name| whole.require(name)).collect::<Result<_>>()?;
-        match whole.columns.iter().enumerate().find(|(at, column)| !column.nullable && !positions.contains(at)) {
+        match whole
+            .columns
+            .iter()
+            .enumerate()
+            .find(|(at, column)| !(column.nullable || are_stored || positions.contains(at)))
+        {
             Some((_, column)) => Err(Error::failed(format!(
                 "`{}` of {} cannot be NULL, and no incoming column fills it",
                 column.name, whole.name
@@ -117,7 +123,13 @@ impl Merge {
         self.prints.add(&self.normal_keys(keys)?, &vec![0; keys[0].len()], std::iter::repeat(REMOVED))
     }
 
-    pub fn compare(self, stored: Stored<'_>, delete_missing: bool) -> Result<Difference> {
+    /// `stored_keys` gives only the key's columns. With it, every incoming row is taken to differ from the stored one.
+    pub fn compare(
+        self,
+        stored: Stored<'_>,
+        stored_keys: Option<Stored<'_>>,
+        delete_missing: bool,
+    ) -> Result<Difference> {
         let (theirs, first) = (Prints::of(&self.layout)?, self.layout.key_positions()[0]);
         let (leading, column) = (self.leading.lock().take().filter(|_| !delete_missing), &self.layout.columns[first]);
         let filter = leading.as_ref().map_or_else(Filter::default, |leading| {
@@ -125,14 +137,20 @@ impl Merge {
             values.sort_unstable();
             Filter::Among { column: column.name.clone(), values: values.iter().map(ToString::to_string).collect() }
         });
-        stored(&filter, &mut |rows, positions| {
-            let rows = rows.project(&self.placement.positions)?;
-            let Some(leading) = &leading else { return self.print(&theirs, &rows, positions.iter().copied()) };
+        let print = |rows: &RecordBatch, positions: &mut dyn Iterator<Item = u64>| match stored_keys {
+            Some(_) => theirs.add(rows.columns(), &vec![0; rows.num_rows()], positions),
+            None => self.print(&theirs, rows, positions),
+        };
+        stored_keys.unwrap_or(stored)(&filter, &mut |rows, positions| {
+            let (rows, first) =
+                if stored_keys.is_some() { (rows, 0) } else { (rows.project(&self.placement.positions)?, first) };
+            let Some(leading) = &leading else { return print(&rows, &mut positions.iter().copied()) };
             let keys = ColumnView::new(rows.column(first), column.ty);
             let is_met: Vec<_> =
                 (0..positions.len()).map(|row| keys.ordinal(row).is_some_and(|key| leading.contains(&key))).collect();
-            let positions = positions.iter().zip(&is_met).filter(|(_, is_met)| **is_met).map(|(position, _)| *position);
-            self.print(&theirs, &keep(&rows, is_met.iter().copied())?, positions)
+            let mut positions =
+                positions.iter().zip(&is_met).filter(|(_, is_met)| **is_met).map(|(position, _)| *position);
+            print(&keep(&rows, is_met.iter().copied())?, &mut positions)
         })?;
         let is_partial = self.layout.columns.len() < self.placement.whole.columns.len();
         let (mut stale, mut fresh, mut successors, mut applied) =
@@ -154,7 +172,7 @@ impl Merge {
                     applied.deleted += stored.iter().filter(|old| stale.insert(old.position)).count() as u64
                 }
                 (Some(new), []) => applied.inserted += u64::from(fresh.insert(new.position)),
-                (Some(new), [old]) if new.values != old.values => {
+                (Some(new), [old]) if stored_keys.is_some() || new.values != old.values => {
                     applied.updated += u64::from(fresh.insert(new.position) & stale.insert(old.position));
                     successors.extend(is_partial.then_some((old.position, new.position)));
                 }

@@ -8,7 +8,7 @@ use deltalake_core::kernel::{Action, DeletionVectorDescriptor};
 use towpath_core::{Context, Result};
 
 use crate::commit::CHECKPOINT_EVERY;
-use crate::log::{self, Snapshot};
+use crate::log::{self, Snapshot, actions};
 use crate::vectors;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -37,11 +37,6 @@ pub fn shorten_for_stream(base: &Snapshot, properties: &mut BTreeMap<String, Str
 /// The files that an action names.
 fn paths(path: &str, vector: Option<&DeletionVectorDescriptor>) -> impl Iterator<Item = String> + use<> {
     [Some(path.to_owned()), vector.and_then(vectors::file_name)].into_iter().flatten()
-}
-
-fn actions(entry: &Path) -> Result<Vec<Action>> {
-    let text = std::fs::read_to_string(entry).context(|| format!("cannot read {}", entry.display()))?;
-    Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
 }
 
 fn delete(path: &Path) -> Result<()> {

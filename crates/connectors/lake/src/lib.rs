@@ -3,6 +3,7 @@
 //! `deltalake` reads the log and makes its checkpoints. The data files and the commits are our own, since
 //! they must be synced to disk, written on all cores, and able to carry deletion vectors.
 
+mod changes;
 mod commit;
 mod expiry;
 mod log;
@@ -19,7 +20,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use towpath_core::{Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction, text};
+use towpath_core::{
+    Log, LogKind, Owner, Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction, text,
+};
 use towpath_files::parquet::ParquetScan;
 use towpath_files::{disk, memo};
 
@@ -87,6 +90,10 @@ impl Source for Lake {
         let files = wanted.map(|file| snapshot.data_file(file)).collect::<Result<_>>()?;
         Ok(Box::new(ParquetScan::new(files, request)))
     }
+
+    fn log(&self, _kind: LogKind, _owner: &Owner, _bound_for: Option<&'static str>) -> Result<Box<dyn Log + '_>> {
+        Ok(Box::new(changes::LakeLog::new(self)))
+    }
 }
 
 impl Target for Lake {
@@ -100,6 +107,10 @@ impl Target for Lake {
 
     fn memo(&self, name: &TableName) -> Result<Option<String>> {
         memo::read(&self.folder, name)
+    }
+
+    fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {
+        Ok(self.snapshot(name)?.and_then(|table| table.properties.get(&commit::checkpoint_property(flow)).cloned()))
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use deltalake_core::kernel::DeletionVectorDescriptor;
+use deltalake_core::kernel::{Action, DeletionVectorDescriptor};
 use deltalake_core::{DeltaTable, DeltaTableBuilder};
 use serde_json::Value;
 use towpath_core::{Context, Error, Result, Table, TableName};
@@ -51,6 +51,11 @@ pub struct Snapshot {
 
 pub fn entry(folder: &Path, version: u64) -> PathBuf {
     folder.join(FOLDER).join(format!("{version:020}.json"))
+}
+
+pub fn actions(entry: &Path) -> Result<Vec<Action>> {
+    let text = std::fs::read_to_string(entry).context(|| format!("cannot read {}", entry.display()))?;
+    Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
 }
 
 pub fn committed(folder: &Path, version: u64) -> Option<SystemTime> {

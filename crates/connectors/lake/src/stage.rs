@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use arrow::array::{RecordBatch, Scalar};
+use arrow::array::{RecordBatch, Scalar, UInt32Array};
 use arrow::compute::kernels::cmp::not_distinct;
+use arrow::compute::take_record_batch;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use towpath_core::prints::Prints;
@@ -11,7 +12,7 @@ use towpath_core::{
     Applied, ColumnView, Error, Filter, Flaw, Mode, Part, Result, ScanRequest, Stage, Table, Write, text,
 };
 use towpath_files::disk::{self, Pending};
-use towpath_files::merge::{Merge, Placement, keep};
+use towpath_files::merge::{Merge, Placement, Stored};
 use towpath_files::parquet::{self, DataFile, ParquetOutput};
 
 use crate::commit::Commit;
@@ -28,6 +29,7 @@ pub struct LakeStage<'a> {
     transaction: &'a LakeTransaction<'a>,
     mode: Mode,
     is_unique: bool,
+    all_differ: bool,
     layout: Table,
     placement: Placement,
     /// The columns that the data files hold: all but a partition's.
@@ -43,7 +45,7 @@ pub struct LakeStage<'a> {
 impl<'a> LakeStage<'a> {
     pub fn create(
         transaction: &'a LakeTransaction<'a>,
-        Write { table: incoming, mode, partition_by, is_unique, .. }: Write,
+        Write { table: incoming, mode, partition_by, is_unique, all_differ, are_stored, .. }: Write,
     ) -> Result<Self> {
         let (base, workshop) = transaction.claimed(&incoming.name)?;
         let slice_column = if let Mode::Slice { column, .. } = &mode { Some(column) } else { partition_by.as_ref() };
@@ -67,7 +69,7 @@ impl<'a> LakeStage<'a> {
                 table.name
             )));
         }
-        let placement = Placement::new(schema::stored(&table), &layout)?;
+        let placement = Placement::new(schema::stored(&table), &layout, are_stored)?;
         let has_rows = base.as_ref().is_some_and(|base| !base.files.is_empty());
         let merge = (has_rows && matches!(mode, Mode::Merge { .. }))
             .then(|| Merge::new(layout.clone(), placement.clone(), false))
@@ -87,16 +89,43 @@ impl<'a> LakeStage<'a> {
         commit.operation = if merge.is_some() { "MERGE" } else { commit.operation };
         commit.counts_inserts = merge.is_none() && matches!(mode, Mode::Merge { .. });
         let (in_files, output, days) = (commit.in_files(), commit.output(), Mutex::default());
-        Ok(Self { transaction, mode, is_unique, layout, placement, in_files, output, routed_by, days, merge, commit })
+        Ok(Self {
+            transaction,
+            mode,
+            is_unique,
+            all_differ,
+            layout,
+            placement,
+            in_files,
+            output,
+            routed_by,
+            days,
+            merge,
+            commit,
+        })
+    }
+
+    /// Writes rows that have all the table's columns.
+    fn write_whole(&self, rows: &RecordBatch, part: &mut dyn Part) -> Result<()> {
+        match self.routed_by {
+            Some(column) => self.route(rows, column),
+            None => part.write_all(&rows.project(&self.in_files)?),
+        }
+    }
+
+    fn all_columns(&self) -> Vec<usize> {
+        (0..self.placement.whole.columns.len()).collect()
     }
 
     /// Adds each row to the files of its own day.
     fn route(&self, rows: &RecordBatch, column: usize) -> Result<()> {
         let view = ColumnView::new(rows.column(column), self.placement.whole.columns[column].ty);
-        let firsts: BTreeMap<_, _> = (0..rows.num_rows()).map(|row| (view.ordinal(row), row)).collect();
-        firsts.into_iter().try_for_each(|(day, first)| {
-            let own = keep(&rows.project(&self.in_files)?, (0..rows.num_rows()).map(|row| view.ordinal(row) == day))?;
-            self.days.lock().entry(view.text(first)).or_insert_with(|| self.commit.output()).push(own)
+        let (mut days, own) = (BTreeMap::<_, Vec<u32>>::new(), rows.project(&self.in_files)?);
+        (0..rows.num_rows())
+            .for_each(|row| days.entry(view.ordinal(row).filter(|_| !view.is_null(row))).or_default().push(row as u32));
+        days.into_values().try_for_each(|rows| {
+            let (day, rows) = (view.text(rows[0] as usize), take_record_batch(&own, &UInt32Array::from(rows))?);
+            self.days.lock().entry(day).or_insert_with(|| self.commit.output()).push(rows)
         })
     }
 
@@ -146,8 +175,8 @@ impl<'a> LakeStage<'a> {
                 let file = LogFile { statistics, vector: Some(vector), ..logged[at].clone() };
                 Some(Marked { file, vector: (Pending::holding(self.commit.workshop.join(&name), &bytes)?, name) })
             } else {
-                self.read(std::slice::from_ref(file), &self.in_files, &Filter::default(), &mut |rows, _| {
-                    part.write_all(&rows)
+                self.read(std::slice::from_ref(file), &self.all_columns(), &Filter::default(), &mut |rows, _| {
+                    self.write_whole(&rows, part)
                 })?;
                 None
             };
@@ -193,10 +222,20 @@ impl<'a> LakeStage<'a> {
             },
             (Mode::Merge { delete_missing }, Some(merge)) => {
                 let mut files = data_files()?;
-                let difference =
-                    merge.compare(&|filter, each| self.read(&files, &self.in_files, filter, each), *delete_missing)?;
+                let key = self
+                    .layout
+                    .key
+                    .iter()
+                    .map(|name| self.placement.whole.require(name))
+                    .collect::<Result<Vec<_>>>()?;
+                let keys: Stored = &|filter, each| self.read(&files, &key, filter, each);
+                let difference = merge.compare(
+                    &|filter, each| self.read(&files, &self.all_columns(), filter, each),
+                    self.all_differ.then_some(keys),
+                    *delete_missing,
+                )?;
                 let retired = self.retire(&base.files, &mut files, &difference.stale, &mut *part)?;
-                difference.fresh_rows(|rows| part.write_all(&rows))?;
+                difference.fresh_rows(|rows| self.write_whole(&rows, &mut *part))?;
                 applied = difference.applied;
                 retired
             }
@@ -290,11 +329,7 @@ struct LakePart<'a> {
 
 impl Part for LakePart<'_> {
     fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Flaw>> {
-        let rows = self.stage.placement.with_nulls(rows)?;
-        match self.stage.routed_by {
-            Some(column) => self.stage.route(&rows, column).map(|()| Vec::new()),
-            None => self.inner.write(&rows.project(&self.stage.in_files)?),
-        }
+        self.stage.write_whole(&self.stage.placement.with_nulls(rows)?, &mut *self.inner).map(|()| Vec::new())
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -67,6 +67,14 @@ impl Dialect for MySql {
         catalog::references(client, name)
     }
 
+    fn indexed_columns(name: &TableName) -> String {
+        format!(
+            "SELECT index_name, column_name FROM information_schema.statistics WHERE table_schema = {} AND table_name = {} ORDER BY 1, seq_in_index",
+            catalog::schema(name.schema.as_deref()),
+            Self::string(&name.name)
+        )
+    }
+
     fn declare(&self, client: &mut Client, incoming: &Table) -> Result<Vec<Column>> {
         let collations = match self.collations.get() {
             Some(known) => known,

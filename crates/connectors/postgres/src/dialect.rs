@@ -55,6 +55,14 @@ impl Dialect for Postgres {
         catalog::references(client, name)
     }
 
+    fn indexed_columns(name: &TableName) -> String {
+        format!(
+            "SELECT indexrelid, attname FROM pg_index, unnest(indkey) WITH ORDINALITY part(number, place) LEFT JOIN pg_attribute ON attrelid = {0} \
+             AND attnum = number WHERE indrelid = {0} AND indpred IS NULL AND indisvalid ORDER BY 1, place",
+            catalog::oid(name)
+        )
+    }
+
     fn declare(&self, client: &mut Client, incoming: &Table) -> Result<Vec<Column>> {
         let declare = |column: &Column| {
             let declaration = match column.declared_in(Self::SYNTAX.system) {

@@ -1,5 +1,8 @@
-use towpath_core::{Capturable, Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction};
+use towpath_core::{
+    Capturable, Log, LogKind, Owner, Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction,
+};
 
+use crate::capture::TriggerLog;
 use crate::scan::SqlScan;
 use crate::transaction::SqlTransaction;
 use crate::{Capturing, Dialect, Pool, Session, checkpoints};
@@ -26,6 +29,13 @@ impl<D: Capturing> Source for Database<D> {
         Ok(Box::new(SqlScan::open(&self.0, request)?))
     }
 
+    fn log(&self, kind: LogKind, owner: &Owner, bound_for: Option<&'static str>) -> Result<Box<dyn Log + '_>> {
+        match kind {
+            LogKind::Server => D::server_log(&self.0, owner, bound_for),
+            LogKind::Triggers => Ok(Box::new(TriggerLog::new(&self.0, owner, bound_for))),
+        }
+    }
+
     fn capturable(&self) -> Option<&dyn Capturable> {
         Some(self)
     }
@@ -41,7 +51,15 @@ impl<D: Dialect> Target for Database<D> {
     }
 
     fn memo(&self, name: &TableName) -> Result<Option<String>> {
-        checkpoints::read(&self.0.dialect, &mut *self.0.lease()?, name, "")
+        self.checkpoint(name, "")
+    }
+
+    fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {
+        checkpoints::read(&self.0.dialect, &mut *self.0.lease()?, name, flow)
+    }
+
+    fn index(&self, name: &TableName, columns: &[String]) -> Result<()> {
+        crate::indexes::ensure(&self.0, name, columns)
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

@@ -115,6 +115,9 @@ pub trait Dialect: Send + Sync + Sized {
 
     fn references(&self, session: &mut Self::Session, name: &TableName) -> Result<References>;
 
+    /// A query for the name of each index of a table and those of its columns, in their order.
+    fn indexed_columns(name: &TableName) -> String;
+
     /// The columns that a new table gets for these incoming ones, each with its [`Native`] declaration.
     fn declare(&self, session: &mut Self::Session, incoming: &Table) -> Result<Vec<Column>>;
 

@@ -5,6 +5,7 @@ mod checkpoints;
 mod database;
 mod dialect;
 mod filter;
+mod indexes;
 pub mod net;
 mod pool;
 mod publish;

@@ -20,6 +20,7 @@ pub struct Sealed {
     pub folded_keys: Vec<String>,
     pub checkpoint: Option<(String, String)>,
     pub needs_checkpoint: bool,
+    pub are_stored: bool,
 }
 
 impl Sealed {

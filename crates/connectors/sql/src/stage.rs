@@ -109,7 +109,7 @@ impl<D: Dialect> Stage for SqlStage<'_, '_, D> {
     fn seal(self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
         let Self {
             transaction,
-            write: Write { table, existing, mode, needs_checkpoint, .. },
+            write: Write { table, existing, mode, needs_checkpoint, are_stored, .. },
             layout,
             staging,
             removals,
@@ -151,6 +151,7 @@ impl<D: Dialect> Stage for SqlStage<'_, '_, D> {
             folded_keys,
             checkpoint,
             needs_checkpoint,
+            are_stored,
         });
         Ok(())
     }

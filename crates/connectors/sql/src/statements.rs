@@ -242,6 +242,9 @@ impl<'a> Statements<'a> {
             };
             steps.push(Step { phase: Phase::Fill, effect: Effect::Updates, sql });
         }
+        if self.table.are_stored {
+            return steps;
+        }
         // A subquery of long text cannot be indexed either. Taking the known rows out of the staging table uses its index.
         let sifts = D::SYNTAX.updates_by_join && !self.is_keyed() && !self.has_moving_children;
         let sql = format!("DELETE {staging} FROM {staging} JOIN {target} ON {same_key}");

@@ -87,6 +87,13 @@ impl Dialect for Sqlite {
         Ok(References::default())
     }
 
+    fn indexed_columns(name: &TableName) -> String {
+        format!(
+            "SELECT i.name, c.name FROM pragma_index_list({}) i, pragma_index_info(i.name) c WHERE NOT i.partial ORDER BY 1, seqno",
+            Self::string(&name.name)
+        )
+    }
+
     fn declare(&self, _file: &mut File, incoming: &Table) -> Result<Vec<Column>> {
         let declare = |column: &Column| {
             // A declaration is whatever its author typed, so only a plain one is repeated.

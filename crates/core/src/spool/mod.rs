@@ -10,18 +10,23 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{interleave, take_record_batch};
 
-use crate::{BATCH_ROWS, Changes, Column, Mark, Result, Table, fit};
+use crate::{BATCH_ROWS, Changes, Column, Flaw, Mark, Result, Table, TableName, fit};
 use spill::Spill;
 
 const SMALL_BYTES: usize = 2 << 20;
 
 /// The bytes that some spools may still hold in memory between them.
 #[derive(Clone)]
-pub struct Room(Arc<AtomicI64>);
+pub struct Room(Arc<AtomicI64>, u64);
 
 impl Room {
     pub fn new(bytes: u64) -> Self {
-        Self(Arc::new(AtomicI64::new(bytes as i64)))
+        Self(Arc::new(AtomicI64::new(bytes as i64)), bytes)
+    }
+
+    /// What they may hold in all.
+    pub fn bytes(&self) -> u64 {
+        self.1
     }
 }
 
@@ -32,6 +37,8 @@ pub struct Spool {
     rows: u64,
     room: Room,
     held_bytes: i64,
+    /// With what has spilled.
+    bytes: u64,
     has_absent: bool,
     spill: Spill,
 }
@@ -60,6 +67,7 @@ impl Spool {
             rows: 0,
             room: room.clone(),
             held_bytes: 0,
+            bytes: 0,
             has_absent: false,
             spill: Spill::default(),
         }
@@ -80,6 +88,18 @@ impl Spool {
 
     pub fn set_key(&mut self, key: Vec<String>) {
         self.table.key = key;
+    }
+
+    pub fn set_name(&mut self, name: TableName) {
+        self.table.name = name;
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn batch_count(&self) -> usize {
+        self.batches.len()
     }
 
     pub fn rows(&self) -> u64 {
@@ -143,6 +163,7 @@ impl Spool {
         self.rows += rows as u64;
         self.has_absent |= !changes.absent.is_empty();
         let bytes = (changes.rows.get_array_memory_size() + changes.marks.len() * size_of::<Mark>()) as i64;
+        self.bytes += bytes as u64;
         let spilled = if self.room.0.fetch_sub(bytes, Relaxed) >= bytes {
             self.held_bytes += bytes;
             None
@@ -180,6 +201,29 @@ impl Spool {
         other.batches().try_for_each(|batch| self.push_as(&table, batch?.1))
     }
 
+    /// Like [`append`](Self::append), and free if this one is empty.
+    pub fn absorb(&mut self, other: Self) -> Result<()> {
+        if self.is_empty() && self.table == other.table {
+            *self = other;
+            return Ok(());
+        }
+        self.append(&other)
+    }
+
+    /// Gives each batch the flaws that `find` sees in it.
+    pub fn amend(&mut self, mut find: impl FnMut(&Changes) -> Vec<Flaw>) -> Result<()> {
+        for at in 0..self.batches.len() {
+            let flaws = find(&self.batch(at)?);
+            let Batch { table, changes, .. } = &mut self.batches[at];
+            let own = |flaw: Flaw| Flaw {
+                column: flaw.column.and_then(|at| table.position(&self.table.columns[at].name)),
+                ..flaw
+            };
+            changes.flaws = flaws.into_iter().map(own).collect();
+        }
+        Ok(())
+    }
+
     /// Each batch, with the number of its first row.
     pub fn batches(&self) -> impl Iterator<Item = Result<(u64, Changes)>> + '_ {
         (0..self.batches.len()).map(|at| Ok((self.batches[at].first, self.batch(at)?)))
@@ -192,13 +236,13 @@ impl Spool {
         Ok(conformed)
     }
 
-    /// The same changes with one more column, whose values `make` gives for a batch's first row number and length.
-    pub fn with_column(&self, column: Column, make: impl Fn(u64, usize) -> Result<ArrayRef>) -> Result<Self> {
+    /// The same changes with one more column, whose values `make` gives for a batch and its first row's number.
+    pub fn with_column(&self, column: Column, make: impl Fn(u64, &RecordBatch) -> Result<ArrayRef>) -> Result<Self> {
         let mut wider = self.sibling();
         wider.table.columns.push(column);
         for batch in self.batches() {
             let (first, changes) = batch?;
-            let arrays = changes.rows.columns().iter().cloned().chain([make(first, changes.rows.num_rows())?]);
+            let arrays = changes.rows.columns().iter().cloned().chain([make(first, &changes.rows)?]);
             wider.push(Changes { rows: RecordBatch::try_new(wider.table.schema(), arrays.collect())?, ..changes })?;
         }
         Ok(wider)
@@ -214,7 +258,7 @@ impl Spool {
         Ok(mapped)
     }
 
-    fn batch(&self, at: usize) -> Result<Changes> {
+    pub fn batch(&self, at: usize) -> Result<Changes> {
         let Batch { table, changes, spilled, .. } = &self.batches[at];
         let mut changes = changes.clone();
         spilled.map(|piece| self.spill.read(piece, &mut changes)).transpose()?;
@@ -250,7 +294,7 @@ mod tests {
     use arrow::array::{Int16Array, Int64Array};
 
     use super::*;
-    use crate::{Commit, Op, Position, TableName, Type};
+    use crate::{Commit, Op, Position, Type};
 
     #[test]
     fn batches_come_back_from_disk_with_the_widest_columns() {

@@ -30,6 +30,19 @@ pub enum Payload {
 impl Tap<'_> {
     /// With `are_whole`, the outputs come of reading their tables whole, so those are no longer stale.
     pub fn commit(&mut self, outputs: Vec<Output>, are_whole: bool) -> Result<()> {
+        if self.model().is_some() && !outputs.is_empty() {
+            // The flow's state must not move on before its last shard has.
+            let (cursor, count) = (self.state.cursor.clone(), outputs.len());
+            for (at, output) in outputs.into_iter().enumerate() {
+                self.state.cursor = self
+                    .saved
+                    .as_ref()
+                    .filter(|_| at + 1 < count)
+                    .map_or(cursor.clone(), |(saved, _)| saved.cursor.clone());
+                self.commit_modelled(output, are_whole)?;
+            }
+            return Ok(());
+        }
         let mut tables = Vec::<(TableName, Vec<Output>)>::new();
         let mut later = Vec::new();
         for output in outputs {
@@ -50,14 +63,8 @@ impl Tap<'_> {
             .into_iter()
             .map(|(target, outputs)| self.job(target, outputs, are_whole))
             .collect::<Result<Vec<_>>>()?;
-        let follows = jobs.iter().filter_map(|job| Some(job.captured.as_ref()?.follows_load)).max().unwrap_or(0);
-        for &at in &members {
-            let membership = self.membership(at);
-            membership.load = follows + 1;
-            if are_whole {
-                (membership.stale, membership.is_lost, membership.renewal) = (None, false, None);
-            }
-        }
+        let follows = jobs.iter().filter_map(|job| job.captured.as_ref()?.follows_load).max().unwrap_or(0);
+        members.iter().for_each(|&at| self.advance(at, follows, are_whole));
 
         let (run, memo) = (self.run, self.memo());
         let text = memo.text.clone();
@@ -71,6 +78,15 @@ impl Tap<'_> {
             self.members[at].state = self.stored_state(&self.members[at]);
         }
         if later.is_empty() { Ok(()) } else { self.commit(later, are_whole) }
+    }
+
+    /// Has the state say that a member's table has had the load after `follows`.
+    pub fn advance(&mut self, at: usize, follows: u64, is_whole: bool) {
+        let membership = self.membership(at);
+        membership.load = follows + 1;
+        if is_whole {
+            (membership.stale, membership.is_lost, membership.renewal) = (None, false, None);
+        }
     }
 
     fn job(&self, target: TableName, outputs: Vec<Output>, is_whole: bool) -> Result<Job> {
@@ -138,10 +154,12 @@ impl Tap<'_> {
             is_whole,
             is_key_sure,
             removals,
+            partition_by: if let Load::Changelog(day) = &run.flow.strategy.load { day.clone() } else { None },
             stamps,
-            state,
-            follows_load: checkpoint.load,
+            state: Some(state),
+            follows_load: Some(checkpoint.load),
             renames,
+            starred: None,
         };
         Ok(Job { captured: Some(captured), ..Job::new(run.flow, input, target) })
     }

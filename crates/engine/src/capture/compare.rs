@@ -1,22 +1,24 @@
 //! From a member's rows in the source's columns to changes in the target's.
 
-use std::sync::Arc;
-
-use towpath_capture::{Capture, Comparing, Cursor, MemberState, Reader, drift, infer_renames};
+use towpath_capture::{Capture, Comparing, Cursor, MemberState, Reader, drift};
 use towpath_core::{Error, Result, Spool, Table, text};
 use towpath_deliver::{Deletes, Load};
 
 use super::commit::{Output, Payload};
 use super::members::source_column;
 use super::tap::Tap;
-use crate::input::{Feed, Input, SOURCE};
-use crate::load::rename_columns;
-use crate::reader::InputReader;
+use crate::input::{Input, SOURCE};
+use crate::load::would_empty;
 
 impl Tap<'_> {
     /// Whether the target has just the source's rows, so that taking a change twice does no harm.
     pub fn is_mirror(&self) -> bool {
-        self.run.flow.strategy.load == Load::Upsert
+        matches!(self.run.flow.strategy.load, Load::Upsert | Load::Model(_))
+    }
+
+    /// Whether a change that the snapshot has seen would do harm if it came again.
+    pub fn counts_changes(&self) -> bool {
+        !self.is_mirror() || self.model().is_some_and(|model| model.dimension().is_some() && model.keeps_rows())
     }
 
     /// A shard's rows with the column that tells them from the others'.
@@ -25,7 +27,9 @@ impl Tap<'_> {
         if !member.is_shard || rows.table().position(SOURCE).is_some() {
             return Ok(rows);
         }
-        rows.with_column(source_column(), |_, count| text::repeated(Some(&member.label), source_column().ty, count))
+        rows.with_column(source_column(), |_, rows| {
+            text::repeated(Some(&member.label), source_column().ty, rows.num_rows())
+        })
     }
 
     /// The names of a member's key in the target.
@@ -70,40 +74,21 @@ impl Tap<'_> {
         if renames.is_empty() || member.is_shard {
             return Ok(renames.is_empty());
         }
-        let transaction = run.target.begin()?;
-        let Some(existing) = transaction.claim(&member.target)? else { return Ok(true) };
-        let renamed = rename_columns(run.flow, &*transaction, existing, renames)
-            .map_err(|error| error.about(run.flow.to.connection.label(&member.target)))?;
-        self.note(
-            at,
-            renames
-                .iter()
-                .filter(|_| renamed.1)
-                .map(|(from, to)| format!("the table had to rename `{from}` to `{to}`")),
-        );
-        Ok(renamed.1)
+        let notes = run.engine.rename(run.flow, &member.target, renames)?;
+        self.note(at, notes.clone().unwrap_or_default());
+        Ok(notes.is_some())
     }
 
     /// Finds by their values the columns that have been renamed, and renames the target's.
     pub fn follow_renames(&self, at: usize, rows: Spool) -> Result<(Spool, Vec<(String, String)>)> {
-        let member = &self.members[at];
-        let own = self.run.flow.strategy.added_columns();
-        let mut known = self.run.tables.borrow()[&member.target].1.columns.clone();
-        known.retain(|known| !own.contains(&known.name));
-        if member.is_shard || known.iter().all(|known| rows.table().position(&known.name).is_some()) {
+        let (run, member) = (self.run, &self.members[at]);
+        if member.is_shard {
             return Ok((rows, Vec::new()));
         }
-        let (table, rows) = (rows.table().clone(), Arc::new(rows));
-        let input = Input::one(Feed::new(member.label.clone(), true, rows.clone(), table.clone()));
-        let renames = infer_renames(
-            &known,
-            &InputReader::new(&input, &table.key, &self.run.engine.resources, None),
-            &self.target_reader(at, &table),
-            self.run.flow.strategy.keeps_only_the_present(),
-        )?;
-        drop(input);
-        self.rename(at, &renames)?;
-        Ok((Arc::into_inner(rows).expect("the input that shared them is gone"), renames))
+        let target = self.target_reader(at, rows.table());
+        let (rows, renames) =
+            run.engine.find_renames(run.flow, &run.tables.borrow()[&member.target].1, rows, &target)?;
+        self.rename(at, &renames).map(|_| (rows, renames))
     }
 
     /// The changes that make the target agree with a read. With `is_whole`, that has all the source's rows.
@@ -118,6 +103,10 @@ impl Tap<'_> {
         let (flow, (read, renames)) = (self.run.flow, self.follow_renames(at, self.as_known(at, read)?)?);
         let target = self.target_reader(at, read.table());
         self.refuse_new_key(at, &renames, &target.table(), &read.table().key)?;
+        if self.model().is_some() {
+            let changes = if is_whole { self.with_missing(at, &read, may_empty)? } else { read };
+            return Ok(Output { member: at, state, payload: Payload::Changes { changes, replaces: false }, renames });
+        }
         let cursor = Cursor::of(&flow.capture, self.run.engine.project.timezone);
         let comparing = Comparing {
             target: &target,
@@ -189,12 +178,7 @@ impl Tap<'_> {
         if flow.allow_empty {
             return Ok(());
         }
-        Err(Error::failed(format!(
-            "{} gave no rows to load, which would empty {}",
-            member.label,
-            flow.to.connection.label(&member.target)
-        ))
-        .hint("if that is meant, set `allow_empty: true`"))
+        Err(would_empty(&member.label, &self.report(member).target))
     }
 
     pub fn is_soft(&self) -> bool {

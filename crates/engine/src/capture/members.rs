@@ -87,7 +87,8 @@ impl Engine {
         };
         let takes_twins = matches!(flow.capture, Capture::Log { .. } | Capture::Diff | Capture::Full)
             && !is_shard
-            && flow.strategy.deletes == Default::default();
+            && flow.strategy.deletes == Default::default()
+            && flow.strategy.model().is_none();
         let is_appended = flow.strategy.load == Load::Append
             || (matches!(flow.strategy.load, Load::Changelog(_)) && !flow.sees_deletes());
         let (key, selected_key) = match &flow.capture {
@@ -262,8 +263,15 @@ impl Tap<'_> {
             .unwrap_or_default();
         let select = select.as_deref().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
         names::digest(
-            &serde_json::json!([select, strategy.key, strategy.keeps_history(), capture.to_string(), columns])
-                .to_string(),
+            &serde_json::json!([
+                select,
+                strategy.key,
+                strategy.keeps_history(),
+                capture.to_string(),
+                columns,
+                strategy.model().map(|model| model.recipe())
+            ])
+            .to_string(),
         )
     }
 
@@ -282,7 +290,11 @@ impl Tap<'_> {
         } else {
             member.label.clone()
         };
-        TableReport { source, target: flow.to.connection.label(&member.target), ..TableReport::default() }
+        TableReport {
+            source,
+            target: flow.to.connection.label(if self.model().is_some() { &flow.to.name } else { &member.target }),
+            ..TableReport::default()
+        }
     }
 
     pub fn note(&self, at: usize, notes: impl IntoIterator<Item = String>) {

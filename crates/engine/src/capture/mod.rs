@@ -6,6 +6,7 @@
 mod commit;
 mod compare;
 mod members;
+mod modelled;
 mod poll;
 mod snapshot;
 mod stream;
@@ -14,7 +15,7 @@ mod totals;
 mod upkeep;
 mod waiting;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -30,13 +31,13 @@ use crate::load::{Checkpoint, Day};
 use crate::query::Sql;
 use crate::{Engine, Refresh, RunOptions, Watcher};
 use tap::Tap;
-use totals::Totals;
+pub use totals::Totals;
 
 /// A run that is not following tries again this often, as after an ALTER TABLE in the middle of a read.
 const RETRIES: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A killed run's lock lasts until the server has noticed.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 type OnRound<'a> = &'a mut dyn FnMut(&[TableReport]) -> bool;
 
@@ -57,6 +58,8 @@ struct Run<'a> {
     is_following: bool,
     /// No other run has it.
     name: String,
+    /// When its model was last tended, and last indexed.
+    tended: Cell<[Option<Instant>; 2]>,
 }
 
 /// The connections that a flow reads, each once.
@@ -76,17 +79,33 @@ fn memo_name(flow: &Flow, connection: &Connection) -> TableName {
     to.sibling(format!("{}flow_{digest}", towpath_core::OWN_PREFIX))
 }
 
+pub fn flow_lock(flow: &Flow) -> TableName {
+    flow.to.for_table("*").sibling(format!("{}run_{}", towpath_core::OWN_PREFIX, names::digest(&flow.name)))
+}
+
 /// Takes the sole right to run a flow. `None` if another run has it.
 fn lock<'a>(flow: &Flow, target: &'a dyn Connector, patience: Duration) -> Result<Option<Box<dyn Transaction + 'a>>> {
+    claim_all(
+        target,
+        &Vec::from_iter(connections(flow).into_iter().map(|connection| memo_name(flow, connection))),
+        patience,
+    )
+}
+
+/// Holds some names as locks. `None` if another run still has one after that long.
+pub fn claim_all<'a>(
+    target: &'a dyn Connector,
+    names: &[TableName],
+    patience: Duration,
+) -> Result<Option<Box<dyn Transaction + 'a>>> {
     let started = Instant::now();
     loop {
         let lock = target.begin()?;
-        match connections(flow)
-            .into_iter()
-            .try_for_each(|connection| lock.claim(&memo_name(flow, connection)).map(drop))
-        {
+        match names.iter().try_for_each(|name| lock.claim(name).map(drop)) {
             Err(error) if error.is_busy() && started.elapsed() >= patience => return Ok(None),
-            Err(error) if error.is_busy() => std::thread::sleep(patience / 20),
+            Err(error) if error.is_busy() => {
+                std::thread::sleep(Duration::from_millis(20).max(started.elapsed() / 20).min(LOCK_PATIENCE))
+            }
             claimed => return claimed.map(|()| Some(lock)),
         }
     }
@@ -156,7 +175,21 @@ impl<'a> Run<'a> {
             (engine.catalog.connector(&flow.to.connection)?, flow.select.as_deref().map(Sql::parse).transpose()?);
         let (tables, totals, refresh) = (RefCell::default(), RefCell::default(), RefCell::new(options.refresh.clone()));
         let (is_following, name) = (false, uuid::Uuid::new_v4().to_string());
-        Ok(Self { engine, flow, day, options, watcher, target, sql, tables, totals, refresh, is_following, name })
+        Ok(Self {
+            engine,
+            flow,
+            day,
+            options,
+            watcher,
+            target,
+            sql,
+            tables,
+            totals,
+            refresh,
+            is_following,
+            name,
+            tended: Cell::default(),
+        })
     }
 
     fn session(&self, has_begun: &mut bool, on_round: &mut dyn FnMut()) -> Result<()> {
@@ -182,6 +215,7 @@ impl<'a> Run<'a> {
                 tap.round().map_err(|error| tap.excuse(error))?;
             }
             self.refresh.take();
+            self.tend()?;
             on_round();
             if !self.is_following {
                 break;

@@ -1,7 +1,7 @@
 //! The captures that find changes by a query: `timestamp`, `serial`, `flag` and `diff`.
 
 use towpath_capture::drift::{self, Known};
-use towpath_capture::{Capture, Cursor, Flags, Reader, Request, digest, missing_keys};
+use towpath_capture::{Capture, Cursor, Flags, Reader, Request, digest, missing_keys, without_removals};
 use towpath_core::{Error, Result, Spool, Table, failpoint};
 use towpath_deliver::Missing;
 
@@ -86,6 +86,9 @@ impl Tap<'_> {
             _ => reader.read_all()?,
         };
         let mut read = self.select(at, read)?;
+        if self.has_events(at) {
+            read = without_removals(&read)?;
+        }
         if let Some(gone) = gone.filter(|gone| !gone.is_empty()) {
             let now = self.run.now();
             read.append(&gone.conformed(read.table().clone())?.map(|_, mut batch| {

@@ -278,7 +278,7 @@ impl Tap<'_> {
 
     /// A server's log may lack an update's earlier values, and then only a position tells a change from its twin.
     fn needs_seen_until(&self) -> bool {
-        !self.is_mirror() && self.run.flow.capture.log_kind() == Some(LogKind::Server)
+        self.counts_changes() && self.run.flow.capture.log_kind() == Some(LogKind::Server)
     }
 
     fn seen_until(&mut self) -> Result<Option<Position>> {

@@ -1,8 +1,8 @@
 //! Catches up with a log. Each commit of the target holds whole transactions of the source.
 
 use towpath_capture::{
-    Capture, Filling, Reader, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
-    takes_held_key, without_removals,
+    Capture, Filling, Reader, Window, complete_removals, drop_seen, has_deletes, is_out_of_order, lacks_keys,
+    moves_keys, spell_out, takes_held_key, without_removals,
 };
 use towpath_core::{Followed, Position, Result, Spool, failpoint};
 
@@ -154,6 +154,15 @@ impl Tap<'_> {
         let has_key = !window.state.key.is_empty();
         let is_loose =
             has_key && member.source.as_ref().is_some_and(|source| !source.is_primary || source.table.defers_key);
+        if self.has_events(at) {
+            // Only a whole read tells whether a member has lost its last row.
+            if changes.has_absent() || !window.erasures.is_empty() || has_deletes(&changes)? || moves_keys(&changes)? {
+                window.doubt("some of its rows were deleted, or the log does not spell them out");
+            }
+            let whole = if changes.has_absent() { changes.sibling() } else { without_removals(&changes)? };
+            return Ok((without_removals(&self.select(at, whole)?)?, false));
+        }
+        let has_rows = !has_select && self.model().is_none_or(|model| model.keeps_rows());
         if is_loose && lacks_keys(&changes)? {
             window.doubt("the log leaves out its key");
             return Ok((changes.sibling(), false));
@@ -166,7 +175,7 @@ impl Tap<'_> {
         if let Some(source) = member.source.as_ref().filter(|_| has_key && changes.has_absent()) {
             let input = self.input(at)?;
             let filling = Filling {
-                target: (!has_select).then_some(&target),
+                target: has_rows.then_some(&target),
                 source: &self.source_reader(&input, source),
                 deletes_lost_rows: self.is_mirror(),
             };
@@ -182,6 +191,7 @@ impl Tap<'_> {
 
         let (erasures, mut replaces) = (std::mem::take(&mut window.erasures), false);
         let only_empties = self.is_mirror()
+            && self.model().is_none()
             && !self.is_soft()
             && !member.is_shard
             && erasures.iter().all(|(_, erasure)| erasure.of.is_none());
@@ -190,7 +200,7 @@ impl Tap<'_> {
                 (changes, replaces) = (changes.map(|first, batch| batch.keep(|row| first + row as u64 >= last))?, true)
             }
             Some(_) if !self.run.flow.sees_deletes() => {}
-            Some(_) if has_key && !has_select => changes = spell_out(changes, &erasures, &target)?,
+            Some(_) if has_key && has_rows => changes = spell_out(changes, &erasures, &target)?,
             Some(_) => window.doubt("rows have gone with a TRUNCATE or with their parent"),
             None => {}
         }
@@ -199,7 +209,7 @@ impl Tap<'_> {
             (changes, window.renames) = self.follow_renames(at, self.select(at, changes)?)?;
         }
         let target = self.target_reader(at, changes.table());
-        if is_handing_over && has_key && !self.is_mirror() {
+        if is_handing_over && has_key && self.counts_changes() {
             let (count, have) = (changes.rows(), target.table());
             changes = drop_seen(changes, window.state.seen_until, &target)?;
             if changes.rows() < count && changes.table().column_names().any(|name| have.position(name).is_none()) {

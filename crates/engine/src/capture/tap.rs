@@ -142,8 +142,7 @@ impl<'a> Tap<'a> {
 
     fn open_log(&mut self) -> Result<()> {
         let (source, kind) = (self.source, self.run.flow.capture.log_kind());
-        self.log =
-            kind.map(|kind| database(&**source)?.log(kind, &self.owner(), self.run.target.system())).transpose()?;
+        self.log = kind.map(|kind| source.log(kind, &self.owner(), self.run.target.system())).transpose()?;
         Ok(())
     }
 

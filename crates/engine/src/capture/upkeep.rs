@@ -78,7 +78,7 @@ impl Engine {
             let (tables, source) = (tables.collect::<Result<Vec<_>>>()?, self.catalog.connector(connection)?);
             let owner = || Ok::<_, Error>(Owner { flow: flow.name.clone(), id: self.state_of(flow, connection)?.id });
             if let Some(kind) = flow.capture.log_kind() {
-                let mut log = database(&*source)?.log(kind, &owner()?, None)?;
+                let mut log = source.log(kind, &owner()?, None)?;
                 log.check(&tables)?;
                 notes.extend(log.footprint());
             }
@@ -140,7 +140,10 @@ impl Engine {
     pub fn uninstall(&self, flows: &[String]) -> Result<Vec<Removal>> {
         self.project.check_flow_names(flows)?;
         let mut removals = Vec::new();
-        let installs = |flow: &&Flow| flow.capture.log_kind().is_some() || matches!(flow.capture, Capture::Flag { .. });
+        let installs = |flow: &&Flow| {
+            (flow.capture.log_kind().is_some() || matches!(flow.capture, Capture::Flag { .. }))
+                && !flow.from.iter().all(|from| from.connection.is_lake())
+        };
         for flow in
             self.project.flows.iter().filter(|flow| flows.is_empty() || flows.contains(&flow.name)).filter(installs)
         {
@@ -187,8 +190,11 @@ impl Engine {
         schemas.sort();
         schemas.dedup();
         let source = self.catalog.connector(connection)?;
-        let removed =
-            schemas.into_iter().map(|schema| database(&*source)?.uninstall(schema, id)).collect::<Result<Vec<_>>>()?;
+        let removed = source
+            .capturable()
+            .into_iter()
+            .flat_map(|source| schemas.iter().map(move |schema| source.uninstall(*schema, id)))
+            .collect::<Result<Vec<_>>>()?;
         Ok(Removal { connection: connection.name.clone(), removed: removed.concat() })
     }
 }

@@ -3,36 +3,14 @@
 use chrono::NaiveDate;
 use towpath_capture::{Cursor, Window};
 use towpath_core::{Result, Spool, TableName};
-use towpath_ledger::FlowReport;
+
 use towpath_project::Flow;
 
 use super::tap::Tap;
 use super::{LOCK_PATIENCE, Run, connections, lock};
 use crate::load::Day;
-use crate::{Engine, Meter, RunOptions, Watcher};
-
-/// For work that loads nothing.
-struct Unwatched;
-
-impl Meter for Unwatched {
-    fn rows_read(&self, _rows: u64) {}
-
-    fn finishing(&self) {}
-}
-
-impl Watcher for Unwatched {
-    fn table(&self, _label: &str, _estimated_rows: Option<u64>) -> Box<dyn Meter> {
-        Box::new(Self)
-    }
-
-    fn flow_ended(&self, _report: &FlowReport) {}
-
-    fn tell(&self, _flow: &str, _news: &str) {}
-
-    fn is_stopping(&self) -> bool {
-        false
-    }
-}
+use crate::watch::Unwatched;
+use crate::{Engine, RunOptions};
 
 impl Engine {
     /// Those of one target table, in its columns. `None` if a run has started meanwhile.
@@ -43,7 +21,7 @@ impl Engine {
         date: NaiveDate,
     ) -> Result<Option<Vec<Spool>>> {
         let options = RunOptions::on(date);
-        let run = Run::new(self, flow, Day { date, is_last: true, is_catching_up: false }, &options, &Unwatched)?;
+        let run = Run::new(self, flow, Day::only(date), &options, &Unwatched)?;
         let _turn = self.resources.peeking.lock();
         let Some(_lock) = lock(flow, &*run.target, LOCK_PATIENCE)? else { return Ok(None) };
         let mut waiting = Vec::new();

@@ -4,8 +4,6 @@ use towpath_core::prints::show_key;
 use towpath_core::text::json::ObjectWriter;
 use towpath_core::{Changes, ColumnView, Error, Flaw, Result, Table, names};
 
-use crate::jobs::Job;
-
 /// Bad rows shown in a message.
 pub const SHOWN: usize = 3;
 
@@ -64,8 +62,7 @@ impl BadRow {
 }
 
 /// The error of a load that stops for its bad rows. `is_all` is false if not every row was looked at.
-pub fn error(job: &Job, count: u64, is_all: bool, shown: &[BadRow], flow: &str) -> Error {
-    let (source, target) = (&job.input.label, &job.target_label);
+pub fn refusal(source: &str, target: &str, count: u64, is_all: bool, shown: &[BadRow], flow: &str) -> Error {
     let (at_least, verb) = (if is_all { "" } else { "at least " }, if count == 1 { "does" } else { "do" });
     let error = Error::failed(format!("{source}: {at_least}{} {verb} not fit {target}", names::counted(count, "row")));
     let setting = if flow.is_empty() {
@@ -75,6 +72,7 @@ pub fn error(job: &Job, count: u64, is_all: bool, shown: &[BadRow], flow: &str) 
     };
     shown
         .iter()
+        .take(SHOWN)
         .fold(error, |error, row| error.detail(row.line()))
         .hint(format!("{setting} to load the rest and keep these rows for review"))
 }

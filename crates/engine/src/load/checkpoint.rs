@@ -6,7 +6,8 @@
 use serde::{Deserialize, Serialize};
 use towpath_capture::TableState;
 use towpath_capture::drift::Known;
-use towpath_core::{Context, Error, Result, Table, Transaction, names};
+use towpath_core::{Connector, Context, Error, Result, Table, TableName, Transaction, names};
+use towpath_deliver::model::Star;
 
 use crate::jobs::Job;
 
@@ -24,15 +25,26 @@ pub struct Checkpoint {
     pub is_own: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capture: Option<TableState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub star: Option<Star>,
 }
 
 impl Checkpoint {
     /// That of a claimed table. It is empty if there is none, or no table.
     pub fn read(transaction: &dyn Transaction, existing: Option<&Table>, flow: &str) -> Result<Self> {
         let Some(name) = existing.map(|existing| &existing.name) else { return Ok(Self::default()) };
-        let parse =
-            |state: String| serde_json::from_str(&state).context(|| format!("cannot read the checkpoint of {name}"));
-        transaction.checkpoint(name, flow)?.map_or(Ok(Self::default()), parse)
+        Self::parse(transaction.checkpoint(name, flow)?, name)
+    }
+
+    /// That of a table which exists, and which another run may be writing.
+    pub fn peek(target: &dyn Connector, name: &TableName, flow: &str) -> Result<Self> {
+        Self::parse(target.checkpoint(name, flow)?, name)
+    }
+
+    fn parse(state: Option<String>, name: &TableName) -> Result<Self> {
+        state.map_or(Ok(Self::default()), |state| {
+            serde_json::from_str(&state).context(|| format!("cannot read the checkpoint of {name}"))
+        })
     }
 
     /// The checkpoint of the load that follows `stored`. With `may_resume`, that is the last one again if

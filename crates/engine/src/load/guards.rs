@@ -64,7 +64,8 @@ impl Loading<'_> {
 
     /// Refuses a load that would take a history for plain rows.
     pub(super) fn check_history(&self, job: &Job, stored: &Checkpoint) -> Result<()> {
-        match stored.capture.as_ref().and_then(|state| state.history.as_deref()) {
+        let model = stored.star.as_ref().filter(|_| job.starred().is_none()).map(|star| star.kind.as_str());
+        match stored.capture.as_ref().and_then(|state| state.history.as_deref()).or(model) {
             Some(was) if Some(was) != job.strategy.history() && self.options.refresh != Refresh::DropHistory => Err(
                 Error::usage(format!("{} has a history from `{was}`, which this load would destroy", job.target_label))
                     .hint("load into another table, or give that history up with --full-refresh --drop-history"),
@@ -83,10 +84,11 @@ impl Loading<'_> {
             return Ok(());
         }
         let what = slice.map_or(String::new(), |_| format!("the {} slice of ", self.day.date));
-        Err(Error::failed(format!(
-            "{} gave no rows to load, which would empty {what}{}",
-            job.input.label, job.target_label
-        ))
-        .hint("if that is meant, set `allow_empty: true` (--allow-empty)"))
+        Err(would_empty(&job.input.label, &format!("{what}{}", job.target_label)))
     }
+}
+
+pub fn would_empty(source: &str, target: &str) -> Error {
+    Error::failed(format!("{source} gave no rows to load, which would empty {target}"))
+        .hint("if that is meant, set `allow_empty: true` (--allow-empty)")
 }

@@ -21,7 +21,8 @@ use towpath_deliver::Load;
 use towpath_ledger::TableReport;
 use towpath_project::{Flow, Location, OnError};
 
-pub use bad_rows::{locate, refuse_flaws};
+pub use bad_rows::{BadRow, describe as describe_bad_rows, locate, refusal, refuse_flaws};
+pub use guards::would_empty;
 
 pub use checkpoint::Checkpoint;
 pub use drift::{is_watched, rename_columns};
@@ -33,6 +34,8 @@ use crate::{Engine, RunOptions, Watcher};
 const UNTOUCHED: &str = "nothing was written";
 const RETRIES: u32 = 5;
 
+pub const NOT_THIS_DATE: &str = "its source has only today's state, which is not this date's";
+
 /// One business date of a run.
 #[derive(Clone, Copy)]
 pub struct Day {
@@ -40,6 +43,12 @@ pub struct Day {
     pub is_last: bool,
     /// The run has several dates.
     pub is_catching_up: bool,
+}
+
+impl Day {
+    pub fn only(date: NaiveDate) -> Self {
+        Self { date, is_last: true, is_catching_up: false }
+    }
 }
 
 pub enum Loaded {
@@ -92,7 +101,7 @@ impl Engine {
                 .ok_or(error)?;
         };
         if tables.is_empty() {
-            return Ok(Loaded::Skipped("its source has only today's state, which is not this date's".to_owned()));
+            return Ok(Loaded::Skipped(NOT_THIS_DATE.to_owned()));
         }
         Ok(Loaded::Tables(tables.into_iter().map(|table| table.report).collect()))
     }
@@ -119,8 +128,12 @@ impl Engine {
             || drift::is_watched(flow, &*target);
         let claim = |job: &Job| -> Result<(Option<Table>, Checkpoint)> {
             let existing = transaction.claim(&job.target)?;
-            let stored = Checkpoint::read(&*transaction, existing.as_ref().filter(|_| is_remembered), &flow.name)?;
-            if job.captured.as_ref().is_some_and(|captured| captured.follows_load != stored.load) {
+            let stored = Checkpoint::read(&*transaction, existing.as_ref().filter(|_| is_remembered), job.owner(flow))?;
+            if job
+                .captured
+                .as_ref()
+                .is_some_and(|captured| captured.follows_load.is_some_and(|load| load != stored.load))
+            {
                 return Err(Error::passing(format!("{} was removed or restored during the run", job.target_label))
                     .hint("run again"));
             }
@@ -146,7 +159,9 @@ impl Engine {
             checkpoint: &checkpoint,
             always_checkpoints,
         };
-        let staged = failure.map(self.resources.tables, &pending, |(job, (existing, stored))| {
+        // A lake commits in the order of sealing, which matters to a model.
+        let at_once = if jobs.iter().any(|job| job.starred().is_some()) { 1 } else { self.resources.tables };
+        let staged = failure.map(at_once, &pending, |(job, (existing, stored))| {
             self.resources.with_turn(|workers| loading.stage(job, existing.as_ref(), stored, workers))
         });
         let staged = staged.map_err(untouched)?;

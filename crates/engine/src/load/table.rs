@@ -50,13 +50,14 @@ impl Loading<'_> {
         if !self.may_load(job, &job.shape(binding, self.day.date)?, existing)? {
             return Ok(None);
         }
-        let rejects =
-            (self.flow.on_error == OnError::Reject).then(|| self.transaction.claim(&rejects::table_for(&job.target)));
+        let has_rejects = job.starred().is_none_or(|starred| starred.rejected.is_some());
+        let rejects = (self.flow.on_error == OnError::Reject && has_rejects)
+            .then(|| self.transaction.claim(&rejects::table_for(&job.target)));
         let staging =
             Staging { loading: self, job, is_bound: binding.is_some(), stored, rejects: rejects.transpose()?, workers };
         let mut concessions = Concessions::default();
-        let mut drifting =
-            Drifting::start(self, job, existing, &stored.columns).map_err(|error| staging.in_target(error))?;
+        let known = if job.starred().is_none_or(|starred| starred.is_sourced) { &stored.columns[..] } else { &[] };
+        let mut drifting = Drifting::start(self, job, existing, known).map_err(|error| staging.in_target(error))?;
         loop {
             if let Some((mut report, checkpoint)) = staging.attempt(&mut concessions, &mut drifting)? {
                 report.notes.extend(drifting.done.iter().map(|done| format!("the table had to {done}")));
@@ -97,8 +98,10 @@ impl Staging<'_> {
         let deletes = existing.is_some() && mode == Mode::Merge { delete_missing: true };
         let write = Write {
             reject: self.rejects.is_some(),
+            all_differ: captured.is_some_and(|captured| captured.starred.is_some() || !captured.is_whole),
+            are_stored: job.starred().is_some_and(|starred| starred.are_stored),
             is_unique: captured.is_some_and(|captured| captured.is_key_sure),
-            partition_by: if let Load::Changelog(day) = &job.strategy.load { day.clone() } else { None },
+            partition_by: captured.and_then(|captured| captured.partition_by.clone()),
             needs_checkpoint: captured.is_some() || loading.always_checkpoints || self.rejects.is_some(),
             ..Write::new(proposed.clone(), existing.cloned(), mode)
         };
@@ -116,7 +119,7 @@ impl Staging<'_> {
             fitter: Fitter::new(&delivery.table, stage.layout()),
             proposed: may_concede.then_some(&proposed),
             keys: keys.as_ref(),
-            rejects: rejects.as_ref(),
+            rejects: rejects.as_ref().filter(|_| job.starred().is_none()),
             held: held.as_ref(),
             digests: loading.always_checkpoints,
             meter: &*meter,
@@ -136,10 +139,27 @@ impl Staging<'_> {
             return Ok(None);
         }
         let (rows_read, rows_rejected, digest) = (*tally.read.get_mut(), *tally.bad.get_mut(), *tally.digest.get_mut());
-        if rows_rejected > 0 && rejects.is_none() {
+        if rows_rejected > 0 && (rejects.is_none() || job.starred().is_some()) {
             let is_all = read.is_ok() && *tally.refused.get_mut() == 0;
-            return Err(bad_rows::error(job, rows_rejected, is_all, tally.shown.get_mut(), &loading.flow.name));
+            let error = bad_rows::refusal(
+                &job.input.label,
+                &job.target_label,
+                rows_rejected,
+                is_all,
+                tally.shown.get_mut(),
+                &loading.flow.name,
+            );
+            return Err(if job.starred().is_some() {
+                error.hint("change those values, or leave their rows out, in `select`")
+            } else {
+                error
+            });
         }
+        let left_out = job.starred().and_then(|starred| starred.rejected.as_deref()).unwrap_or_default();
+        rejects.iter().try_for_each(|rejects| {
+            left_out.chunks(towpath_core::BATCH_ROWS).try_for_each(|rows| rejects.keep(rows))
+        })?;
+        let (rows_read, rows_rejected) = (rows_read + left_out.len() as u64, rows_rejected + left_out.len() as u64);
         let Read::Complete(mut notes) = read? else { return Ok(None) };
         meter.finishing();
         let mut report =
@@ -161,17 +181,25 @@ impl Staging<'_> {
         }
         let next = Checkpoint {
             rows: digest,
-            columns: drifting.known.clone(),
+            columns: if job.starred().is_none_or(|starred| starred.is_sourced) {
+                &drifting.known
+            } else {
+                &stored.columns
+            }
+            .clone(),
+            star: job.starred().map(|starred| starred.star.clone()),
             is_own: existing.is_none() || stored.is_own,
-            capture: captured.map(|captured| {
-                let (mut state, doubt) = (captured.state.clone(), drifting.doubt(job, captured.is_whole));
-                state.members.values_mut().for_each(|member| member.stale = member.stale.take().or(doubt.clone()));
-                TableState {
-                    history: job.strategy.history().map(str::to_owned),
-                    sequence: captured.stamps.sequence.load(Relaxed),
-                    ..state
-                }
-            }),
+            capture: captured.and_then(|captured| Some((captured, captured.state.clone()?))).map(
+                |(captured, state)| {
+                    let (mut state, doubt) = (state, drifting.doubt(job, captured.is_whole));
+                    state.members.values_mut().for_each(|member| member.stale = member.stale.take().or(doubt.clone()));
+                    TableState {
+                        history: job.strategy.history().map(str::to_owned),
+                        sequence: captured.stamps.sequence.load(Relaxed),
+                        ..state
+                    }
+                },
+            ),
             ..loading.checkpoint.clone()
         };
         let has_drifted = next.columns != stored.columns && is_watched(loading.flow, &**loading.target);
@@ -179,15 +207,17 @@ impl Staging<'_> {
             || loading.always_checkpoints
             || rows_rejected > 0
             || has_drifted
-            || stored.capture.is_some();
-        let checkpoint = is_due.then(|| next.state()).transpose()?.map(|state| (loading.flow.name.clone(), state));
+            || stored.capture.is_some()
+            || stored.star.is_some();
+        let checkpoint =
+            is_due.then(|| next.state()).transpose()?.map(|state| (job.owner(loading.flow).to_owned(), state));
         rejects.map(|rejects| rejects.seal(checkpoint.clone())).transpose()?;
         stage.seal(checkpoint).map_err(in_target)?;
 
         notes.extend(concessions.notes());
         let unfilled = existing
             .iter()
-            .filter(|_| self.is_bound)
+            .filter(|_| self.is_bound && job.starred().is_none_or(|starred| starred.rejected.is_some()))
             .flat_map(|existing| &existing.columns)
             .filter(|column| !column.generated && proposed.position(&column.name).is_none());
         let unfilled: Vec<_> = unfilled.map(|column| column.name.as_str()).collect();

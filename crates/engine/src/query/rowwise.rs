@@ -130,7 +130,9 @@ impl Engine {
         is_mirror: bool,
         date: NaiveDate,
     ) -> Result<Spool> {
-        let numbers = |first: u64, rows| Ok(Arc::new((first as i64..).take(rows).collect::<Int64Array>()) as ArrayRef);
+        let numbers = |first: u64, rows: &RecordBatch| {
+            Ok(Arc::new((first as i64..).take(rows.num_rows()).collect::<Int64Array>()) as ArrayRef)
+        };
         let whole = changes.with_column(Column::new(ROW, Type::Int64), numbers)?.map(|_, batch| {
             let is_whole: Vec<_> = (0..batch.rows.num_rows()).map(|row| !batch.mark(row).is_partial).collect();
             Ok(Changes::inserts(batch.keep(|row| is_whole[row])?.rows))

@@ -10,7 +10,7 @@ use super::{Difference, Verdict};
 use crate::resources::Failure;
 
 /// The keys that are shown for one table: the least of those that differ.
-const SHOWN: usize = 20;
+pub const SHOWN: usize = 20;
 /// More differences than this are no mere lag.
 const MOST_SUSPECTS: usize = 5_000_000;
 

@@ -4,6 +4,7 @@
 //! are both read again, for the values to show.
 
 mod compare;
+mod findings;
 mod live;
 mod repair;
 mod side;
@@ -37,6 +38,8 @@ pub struct Verdict {
     /// Target rows that the source lacks, where the load would not have kept them.
     pub extra: u64,
     pub changed: u64,
+    /// Members and facts that break the rules of their model.
+    pub broken: u64,
     /// Source rows that do not fit and that the flow rejects. They are no difference.
     pub rejected: u64,
     /// Keys that differ only because the source is being written. They are no difference.
@@ -46,7 +49,7 @@ pub struct Verdict {
     pub differences: Vec<Difference>,
     /// A hash of the source's rows.
     #[serde(skip)]
-    digest: u64,
+    pub(crate) digest: u64,
     /// Why the two could not be compared.
     pub problem: Option<String>,
 }
@@ -55,7 +58,7 @@ pub struct Verdict {
 pub struct Difference {
     /// The key, or the row if there is no key.
     pub key: String,
-    /// `missing`, `extra` or `changed`.
+    /// `missing`, `extra` or `changed`; in a model also `overlap`, `current`, `orphan` or `miskeyed`.
     pub kind: &'static str,
     /// For a changed row, each column that differs, with both values.
     pub columns: Vec<String>,
@@ -63,7 +66,7 @@ pub struct Difference {
 
 impl Verdict {
     fn count(&self) -> u64 {
-        self.missing + self.extra + self.changed
+        self.missing + self.extra + self.changed + self.broken
     }
 
     pub fn is_same(&self) -> bool {
@@ -78,7 +81,11 @@ impl Engine {
             let failed = |error: Error| Verdict { problem: Some(error.to_string()), ..Verdict::default() };
             let of_job = |job: &Job| {
                 let verdict = self.verify_live(flow, job, date).unwrap_or_else(failed);
-                Ok(Verdict { source: job.input.label.clone(), target: job.target_label.clone(), ..verdict })
+                Ok(Verdict {
+                    source: job.input.label.clone(),
+                    target: flow.strategy.model().map_or(job.target_label.clone(), |_| flow.to.label()),
+                    ..verdict
+                })
             };
             let of_flow =
                 self.jobs(flow, date).and_then(|jobs| Failure::default().map(self.resources.tables, &jobs, of_job));
@@ -120,6 +127,11 @@ impl Engine {
         workers: usize,
         excuse: Excuse<'_>,
     ) -> Result<(Verdict, Option<Suspects>, Table)> {
+        if flow.strategy.model().is_some() {
+            let (verdict, found, table) = self.examine_model(flow, date)?;
+            return findings::judge(verdict, &found, excuse)
+                .map(|(verdict, suspects)| (verdict, Some(suspects), table));
+        }
         let connection = &flow.to.connection;
         if connection.location == Location::Standard || self.catalog.describe(connection, &job.target)?.is_none() {
             return Err(Error::failed(format!("{} does not exist", job.target_label)));

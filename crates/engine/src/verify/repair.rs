@@ -10,6 +10,7 @@ use towpath_project::Flow;
 
 use super::Verdict;
 use crate::load::{Day, Loaded};
+use crate::star::Modelling;
 use crate::{Engine, Outcome, Refresh, RunOptions, Watcher, order, run};
 
 impl Engine {
@@ -25,7 +26,7 @@ impl Engine {
                 verdicts.extend(before);
                 continue;
             }
-            let (day, started) = (Day { date, is_last: true, is_catching_up: false }, Instant::now());
+            let (day, started) = (Day::only(date), Instant::now());
             let mended = self.mend(flow, labels, day, watcher);
             watcher.flow_ended(&run::report(flow, day, started, mended, &Mutex::new(Outcome::default())));
             verdicts.extend(verify()?.into_iter().map(|after| {
@@ -37,15 +38,22 @@ impl Engine {
     }
 
     fn mend(&self, flow: &Flow, labels: Vec<String>, day: Day, watcher: &dyn Watcher) -> Result<Loaded> {
+        let options = RunOptions { refresh: Refresh::Tables(labels.clone()), ..RunOptions::on(day.date) };
         if flow.loads_changes() {
             if self.is_running(flow)? {
                 self.request_repair(flow, &labels)?;
                 if self.await_follower(flow)? {
+                    if flow.strategy.model().is_some() {
+                        return Modelling::new(self, day, &options, watcher).tend_only(flow);
+                    }
                     return Ok(Loaded::Skipped("the run that follows its source has made the repair".to_owned()));
                 }
             }
-            let options = RunOptions { refresh: Refresh::Tables(labels), ..RunOptions::on(day.date) };
+
             return self.capture(flow, day, &options, watcher, None).map(Loaded::Tables);
+        }
+        if flow.strategy.model().is_some() {
+            return Modelling::new(self, day, &options, watcher).run(flow);
         }
         if flow.strategy.load == Load::Append {
             return Err(Error::failed("what `append` has loaded cannot be repaired, as its rows have no key"));

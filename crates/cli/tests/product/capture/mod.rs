@@ -64,7 +64,7 @@ impl Place {
     }
 
     #[track_caller]
-    fn sql(&self, dir: &Dir, sql: &str) -> String {
+    pub fn sql(&self, dir: &Dir, sql: &str) -> String {
         match self {
             Self::Server(database) => database.sql(sql),
             Self::Sqlite(file) => dir.sqlite(file, sql),

@@ -4,7 +4,10 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, new_null_array,
+};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use bytes::Bytes;
@@ -37,6 +40,15 @@ impl DataFile {
         Self { path, ..Self::default() }
     }
 
+    fn live(&self, span: std::ops::Range<u64>) -> BooleanBuffer {
+        let (mut live, mut dead) = (BooleanBufferBuilder::new(0), self.deleted.iter());
+        live.append_n((span.end - span.start) as usize, true);
+        dead.advance_to(span.start);
+        dead.take_while(|&position| position < span.end)
+            .for_each(|position| live.set_bit((position - span.start) as usize, false));
+        live.finish()
+    }
+
     /// Reads the file in order on this thread, and gives `each` every batch with its rows' positions.
     pub fn read_positions(
         &self,
@@ -44,12 +56,17 @@ impl DataFile {
         mut each: impl FnMut(RecordBatch, &[u64]) -> Result<()>,
     ) -> Result<()> {
         let opened = Opened::new(&self.path)?;
-        let groups: Vec<_> = (0..opened.metadata.metadata().num_row_groups())
-            .filter(|&group| opened.may_match(group, request))
-            .collect();
+        let (mut groups, mut end) = (Vec::new(), 0);
+        for (at, group) in opened.metadata.metadata().row_groups().iter().enumerate() {
+            end += group.num_rows() as u64;
+            let is_dead = self.deleted.range_cardinality(end - group.num_rows() as u64..end) == group.num_rows() as u64;
+            groups.extend((!is_dead && opened.may_match(at, request)).then_some(at));
+        }
         groups.chunk_by(|a, b| a + 1 == *b).try_for_each(|run| {
             opened.read(self, run[0]..run[0] + run.len(), request, &mut |rows, span| {
-                each(rows, &span.filter(|&position| !self.deleted.contains(position)).collect::<Vec<_>>())
+                let positions: Vec<_> =
+                    self.live(span.clone()).set_indices().map(|row| span.start + row as u64).collect();
+                if positions.is_empty() { Ok(()) } else { each(rows, &positions) }
             })
         })
     }
@@ -230,8 +247,7 @@ impl Opened {
             let span = position..position + batch.num_rows() as u64;
             position = span.end;
             if !file.deleted.is_empty() {
-                let live: Vec<_> = span.clone().map(|position| !file.deleted.contains(position)).collect();
-                rows = filter_record_batch(&rows, &BooleanArray::from(live))?;
+                rows = filter_record_batch(&rows, &BooleanArray::from(file.live(span.clone())))?;
             }
             each(rows, span)?;
         }

@@ -52,6 +52,10 @@ impl Target for Files {
         memo::read(self.home()?, name)
     }
 
+    fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {
+        self.begin()?.checkpoint(name, flow)
+    }
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
         Ok(Box::new(FileTransaction {
             files: self,

@@ -61,7 +61,7 @@ impl Stored {
         let carried = whole.columns_for(incoming)?;
         // Nothing checks that an appended key is new.
         whole.key.clear();
-        Ok(Self { placement: Placement::new(whole, &carried)?, path, options, carried })
+        Ok(Self { placement: Placement::new(whole, &carried, false)?, path, options, carried })
     }
 
     fn request(whole: &Table) -> ScanRequest {
@@ -196,7 +196,7 @@ impl Stage for FileStage<'_> {
     fn seal(self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
         let mut applied = Applied::default();
         if let (Some((merge, delete_missing)), Some(stored)) = (self.merge, &self.stored) {
-            let difference = merge.compare(&|_, each| stored.read(each), delete_missing)?;
+            let difference = merge.compare(&|_, each| stored.read(each), None, delete_missing)?;
             let mut part = self.output.part(0);
             stored.read(&mut |rows, positions| {
                 part.write_all(&keep(&rows, positions.iter().map(|&position| !difference.stale.contains(position)))?)

@@ -8,11 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towpath_core::text::{self, times};
 use towpath_core::{
-    Capturable, Changes, Clock, Column, ColumnView, Context, Error, Flag, Log, LogKind, Owner, Result, ScanRequest,
-    Table, Type,
+    Capturable, Changes, Clock, Column, ColumnView, Context, Error, Flag, Log, Owner, Result, ScanRequest, Table, Type,
 };
 
-pub use triggers::{ChangeTable, Triggers};
+pub use triggers::{ChangeTable, TriggerLog, Triggers};
 
 use crate::{Database, Pool, Session, filter};
 
@@ -45,13 +44,6 @@ pub trait Capturing: Triggers {
 }
 
 impl<D: Capturing> Capturable for Database<D> {
-    fn log(&self, kind: LogKind, owner: &Owner, bound_for: Option<&'static str>) -> Result<Box<dyn Log + '_>> {
-        match kind {
-            LogKind::Server => D::server_log(&self.0, owner, bound_for),
-            LogKind::Triggers => Ok(Box::new(triggers::TriggerLog::new(&self.0, owner, bound_for))),
-        }
-    }
-
     fn key_bounds(&self, table: &Table, from: Option<&str>, rows: u64, count: usize) -> Result<Vec<String>> {
         let Some(&at) = table.key_positions().first().filter(|&&at| D::can_cut(&table.columns[at], table.key.len()))
         else {

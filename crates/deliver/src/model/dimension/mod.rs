@@ -1,0 +1,277 @@
+//! Slowly changing dimensions, of every type.
+
+mod keys;
+mod layout;
+mod lookup;
+mod members;
+mod mini;
+mod output;
+mod settings;
+mod stored;
+mod timeline;
+
+use hashbrown::HashSet;
+use towpath_core::{Changes, Column, ColumnView, Error, Result, Spool, Table, TableName, Type};
+
+pub use settings::{Band, Dimension, Form, Keys, Names};
+
+use super::fact::mirror;
+use super::held::{by_key, columns, numbers, unify};
+use super::screen::{Duplicates, Rules, named};
+use super::site::Shape;
+use super::{Incoming, Site, Written, hidden, suffixed};
+use keys::Issuer;
+use layout::{Calendar, Layout, REVISION};
+use members::{Load, Members};
+use output::Output;
+use stored::Stored;
+
+pub fn notes_table(to: &TableName) -> TableName {
+    hidden("seen", to)
+}
+
+impl Dimension {
+    pub fn versions_table(&self, to: &TableName) -> TableName {
+        match self.form {
+            Form::Plain => to.clone(),
+            Form::History => suffixed(to, "history"),
+            Form::Mini(_) => suffixed(to, "members"),
+        }
+    }
+
+    pub fn key_name(&self, to: &TableName) -> String {
+        let name =
+            to.name.get(..4).filter(|start| start.eq_ignore_ascii_case("dim_")).map_or(&*to.name, |_| &to.name[4..]);
+        self.names.key.clone().unwrap_or_else(|| format!("{name}_key"))
+    }
+
+    fn calendar(&self, site: &Site) -> Calendar {
+        Calendar { zone: site.zone, is_zipper: self.zipper }
+    }
+
+    pub(super) fn rules(&self, table: &Table) -> Rules {
+        Rules {
+            required: [&table.key[..], self.effective.as_slice()].concat(),
+            times: Vec::from_iter(self.effective.clone()),
+        }
+    }
+
+    pub(super) fn indexes(&self, site: &Site) -> Vec<(TableName, Vec<String>)> {
+        let (natural, notes) = (site.star.source.key.clone(), notes_table(&site.to));
+        let mut indexes = vec![
+            (self.versions_table(&site.to), natural.clone()),
+            (notes.clone(), natural.clone()),
+            (notes, vec![REVISION.to_owned()]),
+        ];
+        indexes.extend((self.form == Form::History).then(|| (site.to.clone(), natural)));
+        indexes
+    }
+
+    /// Takes rows as the source has them.
+    pub(super) fn load(&self, mut incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
+        if let Some(name) = &self.deleted {
+            let (mut table, at) = (incoming.rows.table().clone(), named(incoming.rows.table(), name)?);
+            if !(table.columns[at].ty == Type::Bool || table.columns[at].ty.is_integer()) {
+                table.columns[at] = table.columns[at].retyped(Type::Bool);
+                incoming.rows = incoming.rows.conformed(table)?;
+                incoming.rows.batches().try_for_each(|batch| {
+                    match batch?.1.flaws.iter().find(|flaw| flaw.column == Some(at)) {
+                        Some(flaw) => Err(Error::failed(format!("`{name}` must be true or false: {}", flaw.reason))
+                            .hint("make it so in `select`")),
+                        None => Ok(()),
+                    }
+                })?;
+            }
+        }
+        let Form::Mini(bands) = &self.form else { return self.deliver(incoming, site) };
+        let combinations;
+        (incoming.rows, combinations) = mini::combine(self, bands, &incoming.rows, site)?;
+        Ok([combinations].into_iter().chain(self.deliver(incoming, site)?).collect())
+    }
+
+    /// Takes rows as the table of the versions has them.
+    pub(super) fn deliver(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
+        let tracking_its_key =
+            matches!(self.form, Form::Mini(_)).then(|| Self { track: vec![self.key_name(&site.to)], ..self.clone() });
+        tracking_its_key.as_ref().unwrap_or(self).revise(incoming, false, site)
+    }
+
+    /// Gives each of these natural keys a member, unless it has one.
+    pub fn infer(&self, keys: Spool, site: &mut Site) -> Result<()> {
+        let Self { form, zipper, keys: kind, names, .. } = self.clone();
+        let bare = Self { form, zipper, keys: kind, names, ..Self::default() };
+        let mut written = bare.revise(Incoming::changes(keys, site.provenance.now), true, site)?;
+        written.retain(|table| !table.rows.is_empty());
+        if written.is_empty() { Ok(()) } else { site.commit(written) }
+    }
+
+    fn revise(
+        &self,
+        Incoming { mut rows, is_whole, time, is_dated, .. }: Incoming,
+        infers: bool,
+        site: &mut Site,
+    ) -> Result<Vec<Written>> {
+        let (calendar, natural) = (self.calendar(site), rows.table().key.clone());
+        let first_layout = Layout::new(self, rows.table(), &site.to, calendar)?;
+        if let Some(stored) = site.store.describe(&first_layout.versions.name)?.filter(|_| !site.is_blank) {
+            first_layout.check(&stored)?;
+        }
+        site.is_adopted.then(|| self.find_last_keys(site)).transpose()?;
+        let star = site.star.clone();
+        let is_late = is_dated && star.latest.is_some_and(|latest| time < latest);
+        let is_in_order =
+            self.effective.is_none() && (!is_dated || (is_whole && star.latest.is_none_or(|latest| time > latest)));
+        // An old read says nothing of the members that have come since, where times are the rows' own.
+        let is_whole = is_whole && !(is_late && self.effective.is_some());
+        let takes_all = !infers && (site.is_thorough || (star.is_torn && self.form == Form::History));
+        let among = (!(is_whole || takes_all)).then_some((&rows, &natural[..]));
+        let mut stored = site.read(first_layout.versions.clone(), among)?;
+        let needs_notes = !(infers || (is_in_order && first_layout.remembered.is_empty()));
+        let mut notes =
+            if needs_notes { site.read(first_layout.notes, among)? } else { site.spool(first_layout.notes) };
+        unify(&mut [&mut rows, &mut stored, &mut notes]);
+
+        let layout = Layout::new(self, rows.table(), &site.to, calendar)?;
+        let is_read =
+            rows.batches().next().transpose()?.is_some_and(|(_, first)| first.mark(0).op == towpath_core::Op::Read);
+        let has_new_columns =
+            layout.source.column_names().any(|name| !star.settled.iter().any(|settled| settled == name));
+        let load = Load {
+            dimension: self,
+            layout: &layout,
+            key_name: self.key_name(&site.to),
+            calendar,
+            time,
+            is_whole,
+            is_dated,
+            is_present: !is_late,
+            infers,
+            takes_all,
+            is_settled: is_in_order && !takes_all && star.recipe == site.model.recipe(),
+            settled: (is_read && has_new_columns && !star.settled.is_empty()).then_some(&star.settled),
+            reads: &star.reads,
+            void: &star.void,
+        };
+        let mut issuer = Issuer {
+            keys: self.keys,
+            form: &self.form,
+            last_key: star.last_key,
+            last_row_key: star.last_row_key,
+            hashed: Vec::new(),
+        };
+        let (mut output, mut duplicates) =
+            (Output::new(self, &layout, calendar, takes_all, site), Duplicates::default());
+        output.has_unknown = self.infers() && (site.is_blank || site.is_adopted || takes_all);
+        by_key(&[&rows, &stored, &notes], &layout.natural, |held, groups| {
+            Members::new(&load, held)?.take(groups, &mut issuer, &mut duplicates, &mut output)?;
+            output.flush(held)
+        })?;
+        duplicates.refuse(&[self.effective.as_slice(), &self.order].concat())?;
+        refuse_taken(&issuer.hashed, &layout.versions, site)?;
+
+        let (revision, star) = (site.revision(), &mut site.star);
+        (star.last_key, star.last_row_key) = (issuer.last_key, issuer.last_row_key);
+        match (output.has_moves, output.keeps_moves) {
+            (true, true) => star.moved = revision,
+            (true, false) => star.life = format!("{}-{revision}", site.provenance.now),
+            _ => {}
+        }
+        if !infers {
+            let slot = calendar.slot(time);
+            let at = star.reads.partition_point(|&read| read <= slot);
+            if is_whole
+                && self.effective.is_none()
+                && star.reads[..at].last().is_none_or(|&last| site.zone.day_of(last) != site.zone.day_of(slot))
+            {
+                star.reads.insert(at, slot);
+            }
+            let has_read = is_whole || !rows.is_empty();
+            if has_read {
+                (star.latest, star.last_dated) = (star.latest.max(Some(time)), is_dated.then_some(time));
+            }
+            if has_read && !site.awaits_values {
+                (star.settled, star.recipe) =
+                    (layout.source.column_names().map(str::to_owned).collect(), site.model.recipe());
+            }
+            (star.source, star.is_torn) = (Shape::of(&layout.source), false);
+        }
+        for (kind, rows) in
+            ["missing", "extra", "changed"].into_iter().zip(output.spools.touched.take().into_iter().flatten())
+        {
+            site.find(kind, rows);
+        }
+        Ok(output.written())
+    }
+
+    fn find_last_keys(&self, site: &mut Site) -> Result<()> {
+        let like = [self.key_name(&site.to), self.names.history_key.clone()].map(|name| Column::new(name, Type::Int64));
+        for batch in site.read(Table::new(self.versions_table(&site.to), like.to_vec()), None)?.batches() {
+            let rows = batch?.1.rows;
+            for (array, last) in rows.columns().iter().zip([&mut site.star.last_key, &mut site.star.last_row_key]) {
+                let keys = ColumnView::new(array, Type::Int64);
+                *last = (0..rows.num_rows())
+                    .filter(|&row| !keys.is_null(row) && self.keys == Keys::Sequence)
+                    .filter_map(|row| keys.ordinal(row))
+                    .fold(*last, i64::max);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn verify(&self, incoming: Incoming, site: &mut Site) -> Result<()> {
+        let source = site.star.source.table(&site.to);
+        let (calendar, key) = (self.calendar(site), self.key_name(&site.to));
+        let bare = Self { form: self.form.clone(), names: self.names.clone(), ..Self::default() };
+        let layout = Layout::new(&bare, &source, &site.to, calendar)?;
+        let stored = site.read(layout.versions.clone(), None)?;
+        let natural = Table { columns: columns(stored.table(), &source.key)?, ..source };
+        let mut broken = [site.spool(natural.clone()), site.spool(natural.clone())];
+        by_key(&[&stored], &natural.columns, |held, groups| {
+            let (stored, mut versions, mut rows) =
+                (Stored::new(self, &key, calendar, held), Vec::new(), [Vec::new(), Vec::new()]);
+            for group in groups.iter() {
+                stored.read(group, &mut versions);
+                let is_backwards =
+                    versions.iter().any(|keyed| keyed.version.to.is_some_and(|to| to <= keyed.version.from));
+                let overlaps =
+                    versions.windows(2).any(|pair| pair[0].version.to.is_none_or(|to| to > pair[1].version.from));
+                let is_current_wrong = versions
+                    .iter()
+                    .rev()
+                    .enumerate()
+                    .any(|(at, keyed)| keyed.is_current && (at > 0 || keyed.version.to.is_some()));
+                rows[0].extend((is_backwards || overlaps).then_some(group[0]));
+                rows[1].extend(is_current_wrong.then_some(group[0]));
+            }
+            broken.iter_mut().zip(&rows).try_for_each(|(spool, rows)| held.copy(rows, spool))
+        })?;
+        ["overlap", "current"].into_iter().zip(broken).for_each(|(kind, rows)| site.find(kind, rows));
+
+        let is_same = |findings: &[super::Finding]| findings.iter().all(|finding| finding.rows.is_empty());
+        let written = self.load(incoming, site)?;
+        let members =
+            written.into_iter().find(|table| self.form == Form::History && table.rows.table().name == site.to);
+        members
+            .filter(|_| site.findings.as_deref().is_some_and(is_same))
+            .map_or(Ok(()), |table| mirror::verify(table.rows, site))
+    }
+}
+
+/// Refuses new hashes that are keys already.
+fn refuse_taken(hashed: &[i64], versions: &Table, site: &Site) -> Result<()> {
+    let (mut keys, mut seen) = (site.spool(versions.project(&versions.key_positions())), HashSet::new());
+    for some in hashed.chunks(towpath_core::BATCH_ROWS) {
+        let array = numbers(Type::Int64, some.iter().copied().map(Some))?;
+        keys.push(Changes::inserts(arrow::array::RecordBatch::try_new(keys.table().schema(), vec![array])?))?;
+    }
+    let mut twice = hashed.iter().copied().find(|&key| !seen.insert(key));
+    for batch in site.read(keys.table().clone(), Some((&keys, &versions.key)))?.batches() {
+        let rows = batch?.1.rows;
+        let stored = ColumnView::new(rows.column(0), Type::Int64);
+        twice = twice.or((0..rows.num_rows()).filter_map(|row| stored.ordinal(row)).find(|key| seen.contains(key)));
+    }
+    twice.map_or(Ok(()), |key| {
+        Err(Error::failed(format!("two versions have the hash {key} for their key"))
+            .hint("use `keys: sequence`, in a new table"))
+    })
+}

@@ -1,0 +1,169 @@
+//! A model's target, as `deliver` reads and writes it.
+
+use std::cell::OnceCell;
+
+use towpath_capture::{Keys, TableState, look_up};
+use towpath_core::{Error, Filter, Memo, Result, Spool, Table, TableName};
+use towpath_deliver::model::{Dimension, Site, Star, Store, Written};
+use towpath_deliver::{Load, Stamps, Strategy};
+use towpath_project::Flow;
+
+use super::{Modelling, UPKEEP, model};
+use crate::catalog::Catalog;
+use crate::input::{Feed, Input};
+use crate::jobs::{Captured, Job, Starred};
+use crate::load::{BadRow, Checkpoint};
+use crate::reader::TargetReader;
+
+/// Past this many keys, reading a table whole costs less than telling its rows apart.
+const MOST_LOOKED_UP: u64 = 500_000;
+
+/// Where the rows of a commit have come from.
+#[derive(Default)]
+pub struct Origin {
+    pub label: String,
+    /// For captured rows: the main table's state, its count of loads before them, and the flow's state.
+    pub capture: Option<(TableState, u64, Memo)>,
+    /// They come of reading the source whole.
+    pub is_whole: bool,
+    pub is_anew: bool,
+    pub awaits_values: bool,
+    pub renames: Vec<(String, String)>,
+    pub rejected: Vec<BadRow>,
+}
+
+pub struct Keeper<'a> {
+    pub run: &'a Modelling<'a>,
+    pub flow: &'a Flow,
+}
+
+impl Keeper<'_> {
+    /// The state in each of some checkpoints of a table. `None` if there is no such table.
+    pub fn stars(&self, name: &TableName, owners: &[&str]) -> Result<Option<Vec<Option<Star>>>> {
+        let star = |owner: &&str| {
+            Ok(Checkpoint::peek(&*self.run.engine.catalog.connector(&self.flow.to.connection)?, name, owner)?.star)
+        };
+        self.describe(name)?.map(|_| owners.iter().map(star).collect()).transpose()
+    }
+
+    fn dimension_flow(&self, name: &str) -> (&Flow, &Dimension) {
+        let flow = self.run.engine.project.flows.iter().find(|flow| flow.name == name);
+        flow.and_then(|flow| Some((flow, flow.strategy.model()?.dimension()?)))
+            .expect("the project has checked each role")
+    }
+
+    fn job(
+        &self,
+        star: &Star,
+        Written { rows, mode, removals, partition_by, are_stored, .. }: Written,
+        origin: Option<&mut Origin>,
+    ) -> Job {
+        let (name, key) = (rows.table().name.clone(), rows.table().key.clone());
+        let (is_main, label) = (
+            name == model(self.flow).main_table(&self.flow.to.name),
+            origin.as_ref().map_or(self.flow.to.label(), |origin| origin.label.clone()),
+        );
+        let (is_sourced, renames) =
+            (origin.is_some(), origin.as_ref().map(|origin| origin.renames.clone()).unwrap_or_default());
+        let mut origin = origin.filter(|_| is_main);
+        let (state, follows_load) =
+            origin.as_ref().and_then(|origin| origin.capture.clone()).map(|(state, load, _)| (state, load)).unzip();
+        let starred = Starred {
+            star: star.clone(),
+            owner: if origin.is_some() { self.flow.name.clone() } else { UPKEEP.to_owned() },
+            is_sourced,
+            are_stored,
+            rejected: origin.as_mut().map(|origin| std::mem::take(&mut origin.rejected)),
+        };
+        let captured = Captured {
+            mode,
+            key,
+            is_whole: origin.is_none_or(|origin| origin.is_whole),
+            is_key_sure: true,
+            removals,
+            partition_by,
+            stamps: Stamps {
+                now: 0,
+                timezone: self.run.engine.project.timezone,
+                notation: None,
+                sequence: Default::default(),
+            },
+            state,
+            follows_load,
+            renames,
+            starred: Some(starred),
+        };
+        Job {
+            strategy: Strategy::of(Load::Upsert),
+            captured: Some(captured),
+            ..Job::new(self.flow, Input::one(Feed::spooled(&label, rows)), name)
+        }
+    }
+}
+
+impl Store for Keeper<'_> {
+    fn describe(&self, name: &TableName) -> Result<Option<Table>> {
+        let connection = &self.flow.to.connection;
+        if Catalog::is_unmade(connection) {
+            Ok(None)
+        } else {
+            self.run.engine.catalog.connector(connection)?.describe(name)
+        }
+    }
+
+    fn read(&self, like: Table, among: Option<(&Spool, &[String])>, filter: Filter) -> Result<Spool> {
+        let (engine, connection) = (self.run.engine, &self.flow.to.connection);
+        let mut like = Spool::new(like, &engine.resources.room);
+        if self.run.planned.is_some() || among.is_some_and(|(rows, _)| rows.is_empty()) {
+            return Ok(like);
+        }
+        let reader = TargetReader {
+            target: &engine.catalog.connector(connection)?,
+            resources: &engine.resources,
+            strategy: &Strategy::of(Load::Append),
+            label: connection.label(&like.table().name),
+            incoming: like.table().clone(),
+            shard: None,
+            input: OnceCell::new(),
+        };
+        let keys =
+            among.filter(|(rows, _)| rows.rows() <= MOST_LOOKED_UP).map(|(rows, columns)| Keys::of(rows, columns, Ok));
+        look_up(&reader, &mut like, keys.transpose()?.as_ref(), filter)
+    }
+
+    fn commit(&self, star: &Star, written: Vec<Written>) -> Result<()> {
+        let Modelling { engine, day, options, watcher, planned, .. } = self.run;
+        if let Some(planned) = planned {
+            planned.replace(written.iter().map(|table| table.rows.table().clone()).collect());
+            return Ok(());
+        }
+        let (mut origin, notes): (_, Vec<_>) =
+            (self.run.origin.take(), written.iter().map(|table| table.notes.clone()).collect());
+        let jobs: Vec<_> = written.into_iter().map(|table| self.job(star, table, origin.as_mut())).collect();
+        let memo = origin.and_then(|origin| origin.capture).map(|(.., memo)| memo);
+        let committed = engine.load_jobs(self.flow, &jobs, *day, options, *watcher, memo)?;
+        for ((job, mut table), notes) in jobs.into_iter().zip(committed).zip(notes) {
+            table.report.notes.extend(notes);
+            table.report.rows_read = 0;
+            self.run.committed.borrow_mut().push((job.target, table));
+        }
+        Ok(())
+    }
+
+    fn dimension(&self, name: &str) -> Result<(Dimension, Site<'_>)> {
+        let (flow, dimension) = self.dimension_flow(name);
+        let site = if self.run.planned.is_some() { self.run.rehearse(flow)?.0 } else { self.run.site(flow)? };
+        if site.is_blank || site.is_adopted {
+            return Err(Error::failed(format!("the dimension `{name}` has not been loaded"))
+                .hint(format!("run `{name}` first")));
+        }
+        Ok((dimension.clone(), site))
+    }
+
+    fn infer(&self, name: &str, keys: Spool) -> Result<()> {
+        let ((flow, dimension), Modelling { engine, day, options, watcher, .. }) =
+            (self.dimension_flow(name), self.run);
+        let own = Modelling::new(engine, *day, options, *watcher);
+        own.lock(flow, || dimension.infer(keys, &mut own.open(flow, false)?))
+    }
+}

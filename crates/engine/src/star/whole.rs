@@ -1,0 +1,112 @@
+//! A model that takes all its source's rows on each run, or all of one day's.
+
+use std::cell::OnceCell;
+
+use towpath_capture::{Reader, Request, drift};
+use towpath_core::{Error, ErrorKind, Result, Spool, Table, Zone};
+use towpath_deliver::model::Incoming;
+use towpath_project::Flow;
+
+use super::{Modelling, Origin, model};
+use crate::Refresh;
+use crate::capture::{LOCK_PATIENCE, claim_all, flow_lock};
+use crate::jobs::Job;
+use crate::load::{Checkpoint, Loaded, would_empty};
+use crate::reader::{InputReader, TargetReader};
+
+impl Modelling<'_> {
+    pub(super) fn job(&self, flow: &Flow) -> Result<(Job, Table)> {
+        let job = self.engine.jobs(flow, self.day.date)?.remove(0);
+        let key = if job.strategy.key.is_empty() { job.input.table().key } else { job.strategy.key.clone() };
+        job.input.require_columns()?;
+        let table = InputReader::new(&job.input, &key, &self.engine.resources, None).table();
+        Ok((job, table))
+    }
+
+    /// All the rows that the flow's source has now, and what a user should know about them.
+    pub(super) fn read(&self, flow: &Flow, job: &Job, key: &[String]) -> Result<(Incoming, Vec<String>)> {
+        let (target, time) =
+            (self.engine.catalog.connector(&flow.to.connection)?, chrono::Utc::now().timestamp_micros());
+        let existing = self.engine.catalog.describe(&flow.to.connection, &job.target)?;
+        existing
+            .as_ref()
+            .filter(|existing| !existing.inferred)
+            .inspect(|existing| job.input.spell_for(existing, false));
+        let reader = InputReader::new(&job.input, key, &self.engine.resources, target.system());
+        let mut rows = reader.read_all()?;
+        if rows.table().inferred && existing.is_some() {
+            rows = rows.conformed(drift::keep_types(
+                &Checkpoint::peek(&*target, &job.target, &flow.name)?.columns,
+                rows.table(),
+            ))?;
+        }
+        rows.set_key(reader.table().key);
+        let own = job.input.table().key;
+        let is_key_sure =
+            job.input.enforces_key() && !own.is_empty() && own.iter().all(|name| rows.table().key.contains(name));
+        let is_dated = self.options.is_dated || flow.capture.is_by_date();
+        let time = if is_dated {
+            Zone(self.engine.project.timezone).start_of(self.day.date.to_epoch_days().into())
+        } else {
+            time
+        };
+        Ok((Incoming { rows, is_whole: flow.sees_deletes(), is_key_sure, time, is_dated }, reader.notes.take()))
+    }
+
+    pub fn run(&self, flow: &Flow) -> Result<Loaded> {
+        let target = self.engine.catalog.connector(&flow.to.connection)?;
+        // Of two runs, the one that has read first must not write last.
+        let _lock = claim_all(&*target, &[flow_lock(flow)], LOCK_PATIENCE)?
+            .ok_or_else(|| Error { kind: ErrorKind::Failed, ..Error::busy(flow.to.label()) })?;
+        let (job, table) = self.job(flow)?;
+        let (mut incoming, mut notes) = self.read(flow, &job, &table.key)?;
+        let stored = |rows: &Spool| TargetReader {
+            target: &target,
+            resources: &self.engine.resources,
+            strategy: &flow.strategy,
+            incoming: Table { name: job.target.clone(), ..rows.table().clone() },
+            label: job.target_label.clone(),
+            shard: None,
+            input: OnceCell::new(),
+        };
+        let has_none = incoming.rows.batches().try_fold(true, |has_none, batch| {
+            batch.map(|(_, batch)| has_none && batch.flaws.len() >= batch.rows.num_rows())
+        })?;
+        let has_rows = || stored(&incoming.rows).read(Request::of(&table.key)).map(|rows| !rows.is_empty());
+        if incoming.is_whole
+            && has_none
+            && (incoming.rows.is_empty() || flow.on_error != Default::default())
+            && !flow.allow_empty
+            && has_rows()?
+        {
+            return Err(would_empty(&job.input.label, &flow.to.label()));
+        }
+        let checkpoint =
+            target.describe(&job.target)?.map(|_| Checkpoint::peek(&*target, &job.target, &flow.name)).transpose()?;
+        let (reader, renames) = (stored(&incoming.rows), &mut Vec::new());
+        (incoming.rows, *renames) =
+            self.engine.find_renames(flow, &checkpoint.unwrap_or_default(), incoming.rows, &reader)?;
+        notes.extend(self.engine.rename(flow, &job.target, renames)?.unwrap_or_default());
+
+        let is_anew = self.options.refresh == Refresh::DropHistory;
+        let origin = Origin {
+            label: job.input.label.clone(),
+            is_whole: true,
+            is_anew,
+            renames: std::mem::take(renames),
+            ..Origin::default()
+        };
+        self.load(flow, incoming, origin)?;
+        self.tend(flow, true)?;
+        let mut reports = self.reports(flow, &job.input.label);
+        reports[0].notes.append(&mut notes);
+        Ok(Loaded::Tables(reports))
+    }
+
+    /// Keys a fact again, and reads nothing of its source.
+    pub fn tend_only(&self, flow: &Flow) -> Result<Loaded> {
+        self.tend(flow, false)?;
+        let flows: Vec<_> = model(flow).roles().iter().map(|role| role.flow.as_str()).collect();
+        Ok(Loaded::Tables(self.reports(flow, &flows.join(", "))))
+    }
+}
