@@ -1,4 +1,4 @@
-//! A small shop in SQLite, synced to a lake by an ordinary project.
+//! A small shop in SQLite, made a star schema in a lake by an ordinary project.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::arguments::{Common, Run, Shown};
 use crate::{Exit, output};
 
 const PROJECT: &str = "\
-# The Towpath demo: a small shop, and its warehouse.
+# The Towpath demo: a small shop, and its star schema.
 timezone: Asia/Shanghai
 connections:
   shop: sqlite:shop.db
@@ -20,18 +20,39 @@ flows:
   ods:
     from: shop.*
     to: dw.ods_{table}
-    load: upsert
-    missing: delete
+    capture: diff
+  dim_customer:
+    from: dw.ods_customer
+    to: dw.dim_customer
+    capture: log
+    load:
+      dimension: {track: [city, tier], effective: since}
+  dim_product:
+    from: dw.ods_product
+    to: dw.dim_product
+    capture: log
+    load: dimension
+  fact_order:
+    from: dw.ods_orders
+    to: dw.fact_order
+    capture: log
+    load:
+      fact:
+        at: ordered_at
+        dimensions:
+          customer_key: {flow: dim_customer, by: customer_id}
+          product_key: {flow: dim_product, by: product_id}
   sales_by_city:
     select: |
-      select c.city, count(*) as orders, sum(o.total) as revenue
-      from dw.ods_orders o join dw.ods_customer c on c.id = o.customer_id
-      group by c.city
+      select city, count(*) as orders, sum(total) as revenue
+      from dw.fact_order join dw.dim_customer using (customer_key)
+      group by city
     to: dw.sales_by_city
 ";
 
 const TABLES: &str = "
-    CREATE TABLE customer (id INTEGER PRIMARY KEY, name TEXT NOT NULL, city TEXT NOT NULL, tier TEXT NOT NULL);
+    CREATE TABLE customer (id INTEGER PRIMARY KEY, name TEXT NOT NULL, city TEXT NOT NULL, tier TEXT NOT NULL,
+        since DATE NOT NULL);
     CREATE TABLE product (id INTEGER PRIMARY KEY, name TEXT NOT NULL, price DECIMAL(10,2) NOT NULL);
     CREATE TABLE orders (id INTEGER PRIMARY KEY, customer_id INTEGER NOT NULL, product_id INTEGER NOT NULL,
         quantity INTEGER NOT NULL, total DECIMAL(12,2) NOT NULL, ordered_at DATETIME NOT NULL);";
@@ -62,23 +83,40 @@ pub fn demo(folder: &Path) -> Result<Exit> {
     }
     make_shop(&folder.join("shop.db")).context(|| "cannot make the shop")?;
     output::log(format_args!(
-        "A tea shop's database is in {}. Syncing it to a lake:\n",
+        "A tea shop's database is in {}. Loading it into a lake:\n",
         folder.join("shop.db").display()
     ));
     let common = Common { project: Some(folder.to_owned()), ..Common::default() };
-    let exit = run::run(&Run::default(), &common)?;
-    if exit != Exit::Done {
-        return Ok(exit);
-    }
     let query = "select * from dw.sales_by_city order by revenue desc";
-    output::log(format_args!("\n{query}"));
-    sql::sql(query, Shown::Table, None, &common)?;
+    for is_corrected in [false, true] {
+        if is_corrected {
+            let (name, city) = report_move(&folder.join("shop.db")).context(|| "cannot write to the shop")?;
+            output::log(format_args!(
+                "\nOnly now does {name} report that it moved from {city} to 杭州 on 1 February. Its orders since then must follow:\n"
+            ));
+        }
+        let exit = run::run(&Run::default(), &common)?;
+        if exit != Exit::Done {
+            return Ok(exit);
+        }
+        output::log(format_args!("\n{query}"));
+        sql::sql(query, Shown::Table, None, &common)?;
+    }
     output::log(format_args!(
-        "\nTry next:\n  cd {}\n  towpath plan       # what a run does, from towpath.yaml\n  towpath verify     # prove that the lake equals the shop\n  \
-         towpath sql \"select * from dw.ods_product\"\n  towpath copy sqlite:shop.db orders.parquet --table orders\n  towpath runs",
+        "\nTry next:\n  cd {}\n  towpath plan       # what a run does, from towpath.yaml\n  towpath verify     # prove that the lake agrees with the shop\n  \
+         towpath sql \"select * from dw.dim_customer where id = 1\"\n  towpath copy sqlite:shop.db orders.parquet --table orders\n  towpath runs",
         folder.display()
     ));
     Ok(Exit::Done)
+}
+
+/// Moves the first customer that has not moved yet. Returns its name, and the city that it has left.
+fn report_move(path: &Path) -> rusqlite::Result<(String, String)> {
+    let shop = Connection::open(path)?;
+    let (id, name, city): (i64, _, _) =
+        shop.query_row("SELECT id, name, city FROM customer ORDER BY since, id", [], |row| row.try_into())?;
+    shop.execute("UPDATE customer SET city = '杭州', since = '2026-02-01' WHERE id = ?", [id])?;
+    Ok((name, city))
 }
 
 /// Makes the same shop every time, unless it is there already.
@@ -93,7 +131,7 @@ fn make_shop(path: &Path) -> rusqlite::Result<()> {
         let (city, trade) = (CITIES[random.usize(..CITIES.len())], TRADES[random.usize(..TRADES.len())]);
         let tier = if random.u8(..5) == 0 { "gold" } else { "standard" };
         shop.execute(
-            "INSERT INTO customer VALUES (?, ?, ?, ?)",
+            "INSERT INTO customer VALUES (?, ?, ?, ?, '2025-12-01')",
             params![id as i64, format!("{city} {trade} {id}"), city, tier],
         )?;
     }

@@ -49,8 +49,8 @@ fn lines(verdict: &Verdict) -> String {
     ];
     text.extend(others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")));
     for difference in &verdict.differences {
-        text += &format!("\n  {:8}  {}", difference.kind, difference.key);
-        text.extend(difference.columns.iter().map(|column| format!("\n              {column}")));
+        text += &format!("\n  {:8} {}", difference.kind, difference.key);
+        text.extend(difference.columns.iter().map(|column| format!("\n             {column}")));
     }
     text
 }

@@ -18,6 +18,12 @@ fn the_demo_runs_and_so_does_what_it_suggests() {
         dir.query("select sum(revenue) from dw.sales_by_city"),
         dir.sqlite("shop.db", "select printf('%.2f', sum(total)) from orders")
     );
+    let moved = dir.sqlite(
+        "shop.db",
+        "select printf('%.2f', sum(total)) from orders where customer_id = 1 and ordered_at >= '2026-02-01'",
+    );
+    assert_eq!(dir.query("select revenue from dw.sales_by_city where city = '杭州'"), moved);
+    assert_eq!(demo.out.matches("杭州").count(), 1);
     dir.ok("demo .");
     dir.fails("demo warehouse", 2, &["not empty"]);
 }

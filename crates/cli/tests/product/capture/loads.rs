@@ -49,10 +49,14 @@ fn a_lake_under_a_stream_stays_small_and_readable() {
         site.write(&format!("update t set v = v + 1 where id = {round}; insert into t values (100 + {round}, 1)"))
             .run();
     }
+    let committed = site.dir.list("store/t");
     site.write("update t set v = v where id = 1; insert into t values (0, 0)").dir.killed_at("before-commit", "run f");
-    let left = site.dir.list("store/t").len();
+    let left: Vec<_> = site.dir.list("store/t").into_iter().filter(|name| !committed.contains(name)).collect();
     site.write("delete from t where id = 0").run();
-    assert!(site.dir.list("store/t").len() < left, "the killed commit's file is still there");
+    assert!(
+        !left.is_empty() && site.dir.list("store/t").iter().all(|name| !left.contains(name)),
+        "the killed commit's file is still there"
+    );
     site.dir.ok("verify");
     assert!(site.dir.list("store/t").len() < 45, "{:?}", site.dir.list("store/t"));
     assert!(!site.dir.path("store/t/_delta_log/00000000000000000039.json").exists());
