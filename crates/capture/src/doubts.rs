@@ -62,8 +62,6 @@ pub fn lacks_keys(changes: &Spool) -> Result<bool> {
     changes.batches().try_fold(false, |is_found, batch| Ok(is_found || lacks(&batch?.1)))
 }
 
-pub fn has_deletes(changes: &Spool) -> Result<bool> {
-    changes
-        .batches()
-        .try_fold(false, |is_found, batch| Ok(is_found || batch?.1.marks.iter().any(|mark| mark.op == Op::Delete)))
+pub fn has_any(changes: &Spool, op: Op) -> Result<bool> {
+    changes.batches().try_fold(false, |is_found, batch| Ok(is_found || batch?.1.marks.iter().any(|mark| mark.op == op)))
 }

@@ -21,7 +21,7 @@ mod window;
 
 pub use cursor::Cursor;
 pub use differences::{Comparing, digest, missing_keys};
-pub use doubts::{has_deletes, is_out_of_order, lacks_keys, moves_keys, takes_held_key};
+pub use doubts::{has_any, is_out_of_order, lacks_keys, moves_keys, takes_held_key};
 pub use erasures::spell_out;
 pub use fill::{Filling, complete_removals, without_removals};
 pub use flags::Flags;

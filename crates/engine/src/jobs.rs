@@ -8,7 +8,7 @@ use towpath_capture::{Capture, Cursor, TableState};
 use towpath_core::{Error, Mode, Result, Spool, Table, TableName};
 use towpath_deliver::model::Star;
 use towpath_deliver::{Delivery, Load, Stamps, Strategy};
-use towpath_project::{Connection, Flow, Location, Reference};
+use towpath_project::{Connection, Flow, Location};
 
 use crate::Engine;
 use crate::input::{Feed, Input};
@@ -155,7 +155,7 @@ impl Engine {
     /// `None` if there are no feeds.
     pub(crate) fn input(flow: &Flow, mut feeds: Vec<Feed>, is_sharded: bool) -> Option<Input> {
         match is_sharded {
-            true => Some(Input::shards(flow.from.iter().map(Reference::label).collect::<Vec<_>>().join(", "), feeds)),
+            true => Some(Input::shards(flow.source_label(), feeds)),
             false => feeds.pop().map(Input::one),
         }
     }

@@ -144,12 +144,18 @@ impl Engine {
             Some(needed) => Ok(Loaded::Skipped(format!("it needs `{}`, which did not finish", needed.flow.name))),
             None if step.only_tends => Modelling::new(self, day, options, watcher).tend_only(step.flow),
             None if step.flow.strategy.model().is_some() && !(day.is_last || step.depends_on_date) => {
-                Ok(Loaded::Skipped(NOT_THIS_DATE.to_owned()))
+                Modelling::new(self, day, options, watcher).skip(step.flow)
             }
             None if step.flow.loads_changes() => {
                 self.capture(step.flow, day, options, watcher, None).map(Loaded::Tables)
             }
-            None if step.flow.strategy.model().is_some() => Modelling::new(self, day, options, watcher).run(step.flow),
+            None if step.flow.strategy.model().is_some() => {
+                let modelling = Modelling::new(self, day, options, watcher);
+                modelling.has_passed(step.flow).and_then(|has_passed| match has_passed && !step.depends_on_date {
+                    true => Ok(Loaded::Skipped(format!("{NOT_THIS_DATE}; --force writes it over what that date has"))),
+                    false => modelling.run(step.flow),
+                })
+            }
             None => self.load(step.flow, day, options, watcher),
         };
         report(step.flow, day, started, loaded, outcome)

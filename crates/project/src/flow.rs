@@ -58,6 +58,10 @@ impl Flow {
         }
     }
 
+    pub fn source_label(&self) -> String {
+        self.from.iter().map(Reference::label).collect::<Vec<_>>().join(", ")
+    }
+
     /// Whether it loads changes, and not the rows as they are read.
     pub fn loads_changes(&self) -> bool {
         let is_plain =

@@ -29,6 +29,8 @@ pub struct Incoming {
     pub rows: Spool,
     /// A key that is not among the rows is gone.
     pub is_whole: bool,
+    /// They are all that the source has now for their keys.
+    pub is_state: bool,
     /// No two of the rows have one key.
     pub is_key_sure: bool,
     /// The time of the rows that have none of their own.
@@ -40,7 +42,7 @@ pub struct Incoming {
 impl Incoming {
     /// Some changes, in the order in which they happened.
     pub fn changes(rows: Spool, time: i64) -> Self {
-        Self { rows, is_whole: false, is_key_sure: false, time, is_dated: false }
+        Self { rows, is_whole: false, is_state: false, is_key_sure: false, time, is_dated: false }
     }
 }
 
@@ -57,6 +59,25 @@ impl Model {
         match self {
             Self::Dimension(_) => "dimension",
             Self::Fact(_) => "fact",
+        }
+    }
+
+    /// No table goes from one of these to another.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Dimension(Dimension { form: Form::History, .. }) => "dimension with a history table",
+            Self::Dimension(Dimension { form: Form::Mini(_), .. }) => "mini-dimension",
+            Self::Fact(Fact { grain: Grain::Periodic(_), .. }) => "periodic snapshot",
+            Self::Fact(Fact { grain: Grain::Accumulating(_), .. }) => "accumulating snapshot",
+            _ => self.word(),
+        }
+    }
+
+    /// Whether its source may have several rows for one key, of which their times or an order pick one.
+    pub fn picks_rows(&self) -> bool {
+        match self {
+            Self::Dimension(dimension) => dimension.effective.is_some() || !dimension.order.is_empty(),
+            Self::Fact(fact) => !fact.order.is_empty(),
         }
     }
 

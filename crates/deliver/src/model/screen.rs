@@ -79,7 +79,16 @@ pub fn screen(incoming: &mut Incoming, rules: &Rules, site: &Site) -> Result<()>
         for &at in times.iter().filter(|&&at| views[at].ty == Type::Text) {
             let rows = (0..batch.rows.num_rows())
                 .filter(|&row| !views[at].is_null(row) && clock_reading(&views[at], row).is_none());
-            flaws.extend(rows.map(|row| flaw(row, at, format!("{} is not a time", views[at].shown(row)))));
+            flaws.extend(rows.map(|row| {
+                flaw(
+                    row,
+                    at,
+                    format!(
+                        "{} is not a time, or needs `date_order` to say whether its day comes first",
+                        views[at].shown(row)
+                    ),
+                )
+            }));
         }
         flaws.retain(|flaw| counts(&flaw.row));
         flaws.sort_by_key(|flaw| flaw.row);

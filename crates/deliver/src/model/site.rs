@@ -40,6 +40,8 @@ pub struct Star {
     pub void: Vec<(u64, u64)>,
     /// The companions must be worked out anew.
     pub is_torn: bool,
+    /// It is that of the first commit.
+    pub is_first: bool,
     pub recipe: String,
     /// The start of the run that began it from nothing.
     pub emptied_by: i64,
@@ -59,6 +61,10 @@ pub struct Star {
     /// The latest time of any read, and that of the last one if the user gave it.
     pub latest: Option<i64>,
     pub last_dated: Option<i64>,
+    /// That of the last read with no date.
+    pub last_undated: Option<i64>,
+    /// The columns of which it keeps versions.
+    pub tracked: Vec<String>,
 
     /// A fact table's columns.
     pub facts: Shape,
@@ -99,7 +105,7 @@ impl Star {
     pub fn rename(&mut self, renames: &[(String, String)]) {
         let shapes = [&mut self.source, &mut self.facts].into_iter();
         let names = shapes.flat_map(|shape| shape.columns.iter_mut().map(|(name, _)| name).chain(&mut shape.key));
-        for name in names.chain(&mut self.settled) {
+        for name in names.chain(&mut self.settled).chain(&mut self.tracked) {
             renames.iter().find(|(old, _)| old == name).into_iter().for_each(|(_, new)| name.clone_from(new));
         }
     }
@@ -172,6 +178,8 @@ pub struct Site<'a> {
     pub is_adopted: bool,
     /// Nothing stored is taken to be right.
     pub is_thorough: bool,
+    /// The user has said to go on where history would be lost.
+    pub is_forced: bool,
     /// Some fact looks its keys up here.
     pub is_referenced: bool,
     /// The source is about to be read again, for the values of a column that is new.
@@ -238,7 +246,7 @@ impl Site<'_> {
             );
         }
         written.sort_by_key(|table| table.rows.table().name == main);
-        self.star.revision += 1;
+        (self.star.revision, self.star.is_first) = (self.star.revision + 1, self.is_blank);
         for table in &mut written {
             if self.is_blank {
                 (table.mode, table.removals) = (Mode::Replace, None);

@@ -285,11 +285,7 @@ impl Tap<'_> {
 
     pub fn report(&self, member: &Member) -> TableReport {
         let flow = self.run.flow;
-        let source = if member.is_shard {
-            flow.from.iter().map(Reference::label).collect::<Vec<_>>().join(", ")
-        } else {
-            member.label.clone()
-        };
+        let source = if member.is_shard { flow.source_label() } else { member.label.clone() };
         TableReport {
             source,
             target: flow.to.connection.label(if self.model().is_some() { &flow.to.name } else { &member.target }),

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use towpath_capture::{Renewal, missing_keys, without_removals};
-use towpath_core::{Result, Spool, Zone};
+use towpath_capture::{Renewal, Window, has_any, missing_keys, moves_keys, without_removals};
+use towpath_core::{Op, Result, Spool, Zone};
 use towpath_deliver::model::{Incoming, Model};
 
 use super::Run;
@@ -29,7 +29,10 @@ impl Run<'_> {
         }
         let (modelling, indexes) = (self.modelling(), indexed.is_none_or(|since| since > INDEX_EVERY));
         modelling.tend(self.flow, indexes)?;
-        modelling.reports(self.flow, "").into_iter().for_each(|report| self.totals.borrow_mut().add(report));
+        modelling
+            .reports(self.flow, &self.flow.source_label())
+            .into_iter()
+            .for_each(|report| self.totals.borrow_mut().add(report));
         self.tended.set([Some(Instant::now()), if indexes { Some(Instant::now()) } else { self.tended.get()[1] }]);
         Ok(())
     }
@@ -40,10 +43,26 @@ impl Tap<'_> {
         self.run.flow.strategy.model()
     }
 
-    /// Whether a member's table has many dated rows for one key, so that none of them stands for it.
+    /// Whether a member's table may have many rows for one key, so that none of them stands for it.
     pub fn has_events(&self, at: usize) -> bool {
+        self.model().is_some_and(Model::picks_rows)
+            && self.members[at].source.as_ref().is_some_and(|source| !source.is_primary)
+    }
+
+    /// What a model can take of such a table's changes. Only a whole read tells which row counts once one has gone.
+    pub fn events(&self, at: usize, changes: Spool, window: &mut Window) -> Result<Spool> {
         let is_dated = self.model().and_then(Model::dimension).is_some_and(|dimension| dimension.effective.is_some());
-        is_dated && self.members[at].source.as_ref().is_some_and(|source| !source.is_primary)
+        let is_unclear = changes.has_absent() || (!is_dated && has_any(&changes, Op::Update)?);
+        if is_unclear || !window.erasures.is_empty() || has_any(&changes, Op::Delete)? || moves_keys(&changes)? {
+            window.doubt("some of its rows were changed or deleted");
+        }
+        let rows = without_removals(
+            &self.select(at, if is_unclear { changes.sibling() } else { without_removals(&changes)? })?,
+        )?;
+        rows.map(|_, mut batch| {
+            batch.marks.iter_mut().filter(|_| !is_dated).for_each(|mark| mark.op = Op::Read);
+            Ok(batch)
+        })
     }
 
     /// A read of all a member's rows, with a delete for each key that only the target has.
@@ -97,7 +116,11 @@ impl Tap<'_> {
         let start_of_date = || Zone(run.engine.project.timezone).start_of(run.day.date.to_epoch_days().into());
         let time = if run.options.is_dated { start_of_date() } else { run.now() };
         let modelling = run.modelling();
-        let checkpoint = modelling.load(run.flow, Incoming { is_key_sure, ..Incoming::changes(rows, time) }, origin)?;
+        let checkpoint = modelling.load(
+            run.flow,
+            Incoming { is_key_sure, is_state: is_whole || !self.has_events(member), ..Incoming::changes(rows, time) },
+            origin,
+        )?;
         self.saved = Some(saved);
         run.tables.borrow_mut().insert(target, (true, checkpoint));
         modelling.reports(run.flow, &label).into_iter().for_each(|report| run.totals.borrow_mut().add(report));

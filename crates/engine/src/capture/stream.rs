@@ -1,8 +1,8 @@
 //! Catches up with a log. Each commit of the target holds whole transactions of the source.
 
 use towpath_capture::{
-    Capture, Filling, Reader, Window, complete_removals, drop_seen, has_deletes, is_out_of_order, lacks_keys,
-    moves_keys, spell_out, takes_held_key, without_removals,
+    Capture, Filling, Reader, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
+    takes_held_key, without_removals,
 };
 use towpath_core::{Followed, Position, Result, Spool, failpoint};
 
@@ -155,12 +155,7 @@ impl Tap<'_> {
         let is_loose =
             has_key && member.source.as_ref().is_some_and(|source| !source.is_primary || source.table.defers_key);
         if self.has_events(at) {
-            // Only a whole read tells whether a member has lost its last row.
-            if changes.has_absent() || !window.erasures.is_empty() || has_deletes(&changes)? || moves_keys(&changes)? {
-                window.doubt("some of its rows were deleted, or the log does not spell them out");
-            }
-            let whole = if changes.has_absent() { changes.sibling() } else { without_removals(&changes)? };
-            return Ok((without_removals(&self.select(at, whole)?)?, false));
+            return Ok((self.events(at, changes, window)?, false));
         }
         let has_rows = !has_select && self.model().is_none_or(|model| model.keeps_rows());
         if is_loose && lacks_keys(&changes)? {
@@ -187,6 +182,9 @@ impl Tap<'_> {
         let may_be_out_of_order = (is_loose || self.run.flow.capture == Capture::Trigger) && window.erasures.is_empty();
         if has_key && may_be_out_of_order && is_out_of_order(&changes)? {
             window.doubt("its changes do not follow from one another");
+            if self.model().is_some() {
+                changes = changes.sibling();
+            }
         }
 
         let (erasures, mut replaces) = (std::mem::take(&mut window.erasures), false);
@@ -222,6 +220,9 @@ impl Tap<'_> {
             && takes_held_key(&mut changes, &target)?
         {
             window.doubt("two of its rows have had one key");
+            if self.model().is_some() {
+                changes = changes.sibling();
+            }
         }
         if self.is_soft() {
             changes = complete_removals(changes, &target)?;

@@ -83,6 +83,7 @@ impl<'a> Modelling<'a> {
             is_blank: stars.is_none(),
             is_adopted: stars.is_some_and(|stars| stars[0].is_none()),
             is_thorough: false,
+            is_forced: self.options.force,
             is_referenced: self.engine.project.flows.iter().any(is_referenced),
             awaits_values: false,
             findings: None,
@@ -92,12 +93,36 @@ impl<'a> Modelling<'a> {
     /// The same, ready to be written. With `anew`, it is to lose its rows, unless it has done so in this run.
     fn open<'s>(&'s self, flow: &'s Flow, anew: bool) -> Result<Site<'s>> {
         let (mut site, keeper) = (self.site(flow)?, Keeper { run: self, flow });
+        if site.provenance.business_date > site.zone.day_of(site.provenance.now)
+            && !self.options.force
+            && self.planned.is_none()
+        {
+            return Err(Error::usage(format!(
+                "{} is in the future, and {} would keep that date",
+                self.day.date,
+                flow.to.label()
+            ))
+            .hint("--force loads it all the same"));
+        }
+        let (main, kind) = (site.model.main_table(&site.to), site.model.kind());
+        // With no main table, the flow's own is replaced. A fact's events have not been lost for good.
+        if let Some(own) = keeper.stars(&site.to, &[UPKEEP, &flow.name])?.filter(|_| site.is_blank && !anew)
+            && !own[0]
+                .as_ref()
+                .is_some_and(|own| own.kind == kind && (own.is_first || site.model.dimension().is_none()))
+        {
+            return Err(Error::usage(format!(
+                "{} exists, and {main} does not, so it is no whole {kind}",
+                flow.to.label()
+            ))
+            .hint("load into another table, or start anew with --full-refresh --drop-history"));
+        }
         if site.is_blank || (anew && site.star.emptied_by != self.options.started) {
             let (revision, emptied_by) = (site.star.revision, self.options.started);
             (site.star, site.is_blank, site.is_adopted) =
                 (Star { revision, emptied_by, ..Star::default() }, true, false);
         }
-        let (star, kind) = (&mut site.star, site.model.word());
+        let star = &mut site.star;
         if !["", kind].contains(&star.kind.as_str()) {
             return Err(Error::usage(format!("{} is a {}, and not a {kind}", flow.to.label(), star.kind))
                 .hint("load into another table"));

@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 
 use towpath_capture::{Reader, Request, drift};
 use towpath_core::{Error, ErrorKind, Result, Spool, Table, Zone};
-use towpath_deliver::model::Incoming;
+use towpath_deliver::model::{Incoming, Site};
 use towpath_project::Flow;
 
 use super::{Modelling, Origin, model};
 use crate::Refresh;
 use crate::capture::{LOCK_PATIENCE, claim_all, flow_lock};
 use crate::jobs::Job;
-use crate::load::{Checkpoint, Loaded, would_empty};
+use crate::load::{Checkpoint, Loaded, NOT_THIS_DATE, would_empty};
 use crate::reader::{InputReader, TargetReader};
 
 impl Modelling<'_> {
@@ -34,7 +34,7 @@ impl Modelling<'_> {
             .inspect(|existing| job.input.spell_for(existing, false));
         let reader = InputReader::new(&job.input, key, &self.engine.resources, target.system());
         let mut rows = reader.read_all()?;
-        if rows.table().inferred && existing.is_some() {
+        if rows.table().inferred && existing.is_some() && !self.options.refresh.is_for_all() {
             rows = rows.conformed(drift::keep_types(
                 &Checkpoint::peek(&*target, &job.target, &flow.name)?.columns,
                 rows.table(),
@@ -50,7 +50,37 @@ impl Modelling<'_> {
         } else {
             time
         };
-        Ok((Incoming { rows, is_whole: flow.sees_deletes(), is_key_sure, time, is_dated }, reader.notes.take()))
+        Ok((
+            Incoming {
+                rows,
+                is_whole: flow.sees_deletes(),
+                is_state: flow.sees_deletes(),
+                is_key_sure,
+                time,
+                is_dated,
+            },
+            reader.notes.take(),
+        ))
+    }
+
+    /// Passes a date over. A table that is not there yet is made empty, for the flows that need it on that date.
+    pub fn skip(&self, flow: &Flow) -> Result<Loaded> {
+        if self.site(flow)?.is_blank {
+            let (job, table) = self.job(flow)?;
+            let origin = Origin { label: job.input.label, is_whole: true, ..Origin::default() };
+            self.load(flow, Incoming::changes(Spool::new(table, &self.engine.resources.room), 0), origin)?;
+        }
+        Ok(Loaded::Skipped(NOT_THIS_DATE.to_owned()))
+    }
+
+    /// Whether a dimension has read the run's date already, and a later one.
+    pub fn has_passed(&self, flow: &Flow) -> Result<bool> {
+        let Site { star, zone, provenance, .. } = self.site(flow)?;
+        let start = zone.start_of(provenance.business_date);
+        let is_asked = self.options.is_dated && !self.options.force && self.options.refresh != Refresh::DropHistory;
+        Ok(is_asked
+            && star.reads.contains(&start)
+            && star.latest.is_some_and(|latest| zone.day_of(latest) > provenance.business_date))
     }
 
     pub fn run(&self, flow: &Flow) -> Result<Loaded> {

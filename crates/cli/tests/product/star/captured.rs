@@ -64,3 +64,15 @@ fn under_follow_a_change_reaches_the_facts() {
     site.dir.ok("verify");
     assert_eq!(follower.terminate(), Some(0));
 }
+
+#[test]
+fn a_row_that_is_outranked_makes_no_version() {
+    let site = need!(Site::new("MYSQL", "LAKE"));
+    site.write("create table e (id int, v int, city char(1)); insert into e values (1, 3, 'A')");
+    site.flows("c: {from: s.e, to: d.dim_c, key: id, capture: log, load: {dimension: {track: city, order: v}}}").run();
+    for change in ["insert into e values (1, 2, 'X')", "delete from e where v = 2", "insert into e values (1, 4, 'B')"]
+    {
+        site.write(change).run();
+    }
+    assert_eq!(site.ask("select city from d.dim_c where id = 1 order by version"), "A B");
+}

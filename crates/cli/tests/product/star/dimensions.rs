@@ -96,6 +96,8 @@ fn a_version_never_ends_before_it_starts(site: Site) {
     site.write("delete from c; insert into c values (3, 'A', 'x', '2026-05-01')").run();
     has(&site, "(2, 'A', 'x', '2026-05-01')").run();
     assert_eq!(site.ask("select version, valid_to is null from d.dim_c where id = 2 order by 1"), "1,false 2,true");
+    site.write("update c set city = 'B', name = 'y', at = '2026-05-05'").run();
+    assert_eq!(site.ask("select city, name from d.dim_c where id = 2 and valid_to is null"), "B,y");
     site.dir.ok("verify");
 }
 
@@ -121,7 +123,9 @@ fn columns_come_and_go_and_history_stays(site: Site) {
     .on(3);
     assert_eq!(versions(&site, "c_key, tier, size"), "1,,7,1,2 3,5,7,2, 2,5,7,1,");
     dimension(site.write("alter table c rename name to label; update c set tier = 6 where id = 2"), "", "track: tier")
-        .on(4);
+        .dir
+        .fails("run", 2, &["`city` is no longer in `track`"]);
+    site.dir.ok("run --date 2026-05-04 --force");
     assert_eq!(versions(&site, "c_key, city, label"), "1,B,x,1,2 3,B,x,2, 2,K,y,1,4 4,K,y,4,");
 }
 
@@ -176,4 +180,54 @@ fn members_that_do_not_fit_in_memory_are_taken_in_shares() {
     site.dir.ok("run --memory 64MiB");
     site.write("update c set city = 'B' where id % 10 = 0; delete from c where id = 1").dir.ok("run --memory 64MiB");
     assert_eq!(site.ask("select count(*), count(distinct c_key), count(valid_to) from d.dim_c"), "66001,66001,6001");
+}
+
+#[test]
+fn todays_state_is_not_written_over_a_date_that_has_passed() {
+    let site = need!(Site::new("SQLITE", "LAKE"));
+    has(dimension(&site, "", "track: city"), "(1, 'A', 'x', null)").on(1);
+    has(&site, "(1, 'B', 'x', null)").on(20);
+    assert!(site.on(1).contains("--force"));
+    assert_eq!(versions(&site, "city"), "A,1,20 B,20,");
+    site.dir.fails("run --date 2262-01-01", 2, &["in the future"]);
+    site.write("alter table c drop name").dir.fails("run --date 2026-05-10", 1, &["had `name`"]);
+
+    site.run();
+    let yesterday = chrono::Utc::now() + chrono::TimeDelta::hours(8 - 24);
+    site.write("update c set city = 'C'").dir.ok(&format!("run --date {}", yesterday.date_naive()));
+    assert_eq!(site.ask("select city from d.dim_c where id = 1 order by version"), "A B C");
+}
+
+#[test]
+fn a_year_that_was_mistyped_can_be_corrected() {
+    let site = need!(Site::new("SQLITE", "LAKE"));
+    has(dimension(&site, "", "track: city, effective: at"), "(1, 'A', 'x', '2026-05-01'), (1, 'B', 'x', '2262-05-02')")
+        .run();
+    has(&site, "(1, 'B', 'x', '2026-05-02'), (1, 'C', 'x', '2026-05-03')").run();
+    assert_eq!(versions(&site, "city"), "A,1,2 B,2,3 C,3,");
+}
+
+#[test]
+fn a_live_dimension_keeps_its_form() {
+    let site = need!(Site::new("SQLITE", "SQLITE"));
+    has(dimension(&site, "", "track: city"), "(1, 'A', 'x', null)").on(1);
+    for form in ["history: true", "mini: {city: []}"] {
+        dimension(&site, "", form).dir.fails("run", 2, &["is no whole", "--drop-history"]);
+    }
+    dimension(&site, "", "history: true").dir.ok("run --full-refresh --drop-history");
+    dimension(&site, "", "").dir.fails("run", 2, &["is a dimension with a history table"]);
+}
+
+#[test]
+fn a_files_header_may_change_its_case_and_its_key_become_text() {
+    let site = need!(Site::new("SQLITE", "LAKE"));
+    site.flows("c: {from: ./c.csv, to: d.dim_c, key: id, load: {dimension: {track: city}}}")
+        .dir
+        .write("c.csv", "id,city\n1,A\n");
+    site.on(1);
+    site.dir.write("c.csv", "ID,City\n1,B\n");
+    site.on(2);
+    site.dir.write("c.csv", "id,city\n1,B\nA7,C\n").fails("run --date 2026-05-03", 1, &["'A7'"]);
+    site.dir.ok("run --date 2026-05-03 --full-refresh");
+    assert_eq!(versions(&site, "c_key, city"), "1,A,1,2 2,B,2, 3,C,3,");
 }

@@ -104,7 +104,7 @@ fn check_refuses_a_grain_or_a_lookup_that_cannot_hold() {
         ("dimensions: {total: {flow: dim_c, by: buyer}}", "two columns `total`"),
         ("dimensions: {k: {flow: dim_c, by: buyer, at: total}}", "not a time"),
         ("periodic: {every: day, by: id}", "only one event"),
-        ("periodic: {every: day, by: buyer, sum: {n: at}}", "cannot be added up"),
+        ("periodic: {every: day, by: buyer, sum: {n: at}}", "can be added up"),
         ("periodic: {every: day, by: buyer}, dimensions: {k: {flow: dim_c, by: seller}}", "no column `seller`"),
         ("accumulating: {by: buyer, step: seller, milestones: {a: x}, lags: {l: [a, b]}}", "no milestone `b`"),
     ] {
@@ -130,4 +130,24 @@ fn a_dimension_is_published_with_its_keys_and_its_inferred_members() {
     assert_eq!(site.dir.sqlite("mart.db", "select c_key, id from dim_c order by 1"), "0|NULL\n1|1\n2|7");
     site.write("insert into c values (1, 'B', '2026-05-08')").run();
     assert_eq!(site.dir.sqlite("mart.db", "select c_key from dim_c where city = 'B'"), "3");
+}
+
+#[test]
+fn a_first_run_may_catch_up_over_several_dates() {
+    let site = need!(Site::new("SQLITE", "LAKE"));
+    let project = shop(&site)
+        .dir
+        .read("towpath.yaml")
+        .replace("from: s.o,", "select: 'select * from s.o where at::date = :date', key: id, missing: keep,");
+    site.dir.write("towpath.yaml", project).ok("run --from 2026-05-09 --to 2026-05-11");
+    assert_eq!(cities(&site), "A,");
+}
+
+#[test]
+fn a_role_that_returns_gets_its_keys() {
+    let site = need!(Site::new("SQLITE", "SQLITE"));
+    shop(&site).run();
+    star(site.write("insert into o values (4, 1, 1, null, 1)"), "").run();
+    star(&site, &format!("dimensions: {{{BUYER}}}")).run();
+    assert_eq!(site.ask("select c_key from d.f where id = 4"), "1");
 }

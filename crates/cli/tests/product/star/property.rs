@@ -304,7 +304,7 @@ fn any_order_gives_the_same_tables(site: Site, every: &str) {
             rows.collect::<Vec<_>>().join(", ")
         ));
         trade(&site, &mut random, &mut sales);
-        let mut run = site.dir.command(&format!("run --date 2026-05-{:02}", day + 1));
+        let mut run = site.dir.command(&format!("run --force --date 2026-05-{:02}", day + 1));
         if random.bool() && kills.next().is_some() {
             run.env(
                 "TOWPATH_FAILPOINT",

@@ -4,6 +4,7 @@ use towpath_core::text::times;
 use towpath_core::{Column, Error, Limits, Result, Table, TableName, Type, Zone};
 
 use super::{Dimension, Form, notes_table};
+use crate::model::Site;
 use crate::model::held::{columns, required};
 use crate::model::screen::{check_names, named};
 
@@ -107,7 +108,14 @@ impl Layout {
             names.iter().filter(|name| *name != "*").map(|name| named(source, name)).collect::<Result<Vec<_>>>()
         };
         let Dimension { track, fixed, previous, original, current, order, names, form, .. } = dimension;
-        let (natural, tracked, fixed) = (places(&source.key)?, places(track)?, places(fixed)?);
+        let renamed = |error: Error| Error {
+            hint: error
+                .hint
+                .clone()
+                .map(|hint| format!("{hint} If the source has renamed or dropped it, change `track`")),
+            ..error
+        };
+        let (natural, tracked, fixed) = (places(&source.key)?, places(track).map_err(renamed)?, places(fixed)?);
         let tracks_all = track.iter().any(|name| name == "*") || (track.is_empty() && *form == Form::History);
         let (effective, deleted) = (places(dimension.effective.as_slice())?, places(dimension.deleted.as_slice())?);
         let (previous, original, order) = (places(previous)?, places(original)?, places(order)?);
@@ -186,6 +194,25 @@ impl Layout {
             )),
             _ => None,
         })
+    }
+
+    /// Refuses a load that would take values out of the stored versions.
+    pub fn check_history(&self, is_late: bool, site: &Site) -> Result<()> {
+        let is_overwritten =
+            |name: &&String| self.picked().any(|(_, stored, pick)| stored.name == **name && pick != Pick::Own);
+        if let Some(name) = site.star.tracked.iter().find(is_overwritten).filter(|_| !site.is_forced) {
+            return Err(Error::usage(format!(
+                "`{name}` is no longer in `track`, so its earlier values would be overwritten"
+            ))
+            .hint("keep it there, or give those values up with --force"));
+        }
+        match site.star.settled.iter().find(|name| is_late && self.source.position(name).is_none()) {
+            Some(name) => {
+                Err(Error::failed(format!("these rows are older than the last ones, which had `{name}`, and lack it"))
+                    .hint("add it in `select`, as NULL if it had no value then"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Refuses a stored table that is not this dimension's.

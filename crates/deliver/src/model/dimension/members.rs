@@ -21,8 +21,9 @@ pub struct Load<'a> {
     pub is_whole: bool,
     /// The rows that have no time of their own may be older than the stored ones.
     pub is_dated: bool,
-    /// The rows are what the source has now, so a member that is among them is not gone.
-    pub is_present: bool,
+    /// The rows are all that the source has now for their members, so the last of each is its present.
+    pub is_state: bool,
+    pub now: i64,
     /// The rows are only keys that facts have.
     pub infers: bool,
     /// Members that have no incoming rows are looked at too.
@@ -90,7 +91,11 @@ impl<'a> Members<'a> {
             });
         }
         let mut tracked = own(Pick::Own);
-        tracked.retain(|column| load.settled.is_none_or(|settled| settled.contains(&column.name)));
+        tracked.retain(|column| {
+            load.settled.is_none_or(|settled| {
+                towpath_core::names::find(&column.name, settled.iter().map(String::as_str)).is_some()
+            })
+        });
         let remembered = layout.remembered.iter().map(|column| {
             let pick =
                 layout.picked().find(|(_, stored, _)| stored.name == column.name).map_or(Pick::Own, |(.., pick)| pick);
@@ -245,10 +250,13 @@ impl<'a> Members<'a> {
             match self.effective.as_ref().and_then(|times| times[row]).filter(|_| !mark.op.removes()) {
                 Some(effective) => {
                     timeline.see(effective, values, Some(row), false);
-                    // A row that returns may still have the time that it had before its delete.
-                    let is_state = mark.op != Op::Read || at + 1 == rows.len();
-                    if is_state && load.is_present && self.deleted.is_none() && timeline.is_gone() {
-                        timeline.see_next(time, values, mark.commit.position);
+                    if load.is_state && (mark.op != Op::Read || at + 1 == rows.len()) && self.deleted.is_none() {
+                        // A row that has returned may still have a time from before its delete.
+                        if timeline.was_gone_after(effective) {
+                            timeline.see_next(time, values, mark.commit.position);
+                        } else {
+                            timeline.withdraw_after(effective.max(load.now));
+                        }
                     }
                 }
                 None if is_dated => timeline.see(load.time, values, Some(row), load.is_whole),

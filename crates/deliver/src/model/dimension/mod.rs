@@ -21,7 +21,7 @@ use super::screen::{Duplicates, Rules, named};
 use super::site::Shape;
 use super::{Incoming, Site, Written, hidden, suffixed};
 use keys::Issuer;
-use layout::{Calendar, Layout, REVISION};
+use layout::{Calendar, Layout, Pick, REVISION};
 use members::{Load, Members};
 use output::Output;
 use stored::Stored;
@@ -91,6 +91,10 @@ impl Dimension {
 
     /// Takes rows as the table of the versions has them.
     pub(super) fn deliver(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
+        if !(self.infers() || site.is_blank || site.store.describe(&site.to)?.is_some()) {
+            return Err(Error::failed(format!("{} is gone, and its members' rows refer to it", site.to))
+                .hint("restore it, or start anew with --full-refresh --drop-history"));
+        }
         let tracking_its_key =
             matches!(self.form, Form::Mini(_)).then(|| Self { track: vec![self.key_name(&site.to)], ..self.clone() });
         tracking_its_key.as_ref().unwrap_or(self).revise(incoming, false, site)
@@ -107,7 +111,7 @@ impl Dimension {
 
     fn revise(
         &self,
-        Incoming { mut rows, is_whole, time, is_dated, .. }: Incoming,
+        Incoming { mut rows, is_whole, is_state, time, is_dated, .. }: Incoming,
         infers: bool,
         site: &mut Site,
     ) -> Result<Vec<Written>> {
@@ -118,7 +122,15 @@ impl Dimension {
         }
         site.is_adopted.then(|| self.find_last_keys(site)).transpose()?;
         let star = site.star.clone();
+        // A run with no date is for the day before it, so a run for that day is not late, but the next.
+        let follows = star
+            .last_undated
+            .filter(|&last| is_dated && time <= last && site.zone.day_of(time) + 1 >= site.zone.day_of(last));
+        let (time, is_dated) = follows.map_or((time, is_dated), |last| (last + 1, false));
         let is_late = is_dated && star.latest.is_some_and(|latest| time < latest);
+        (!infers && site.findings.is_none())
+            .then(|| first_layout.check_history(is_late && self.effective.is_none(), site))
+            .transpose()?;
         let is_in_order =
             self.effective.is_none() && (!is_dated || (is_whole && star.latest.is_none_or(|latest| time > latest)));
         // An old read says nothing of the members that have come since, where times are the rows' own.
@@ -134,8 +146,10 @@ impl Dimension {
         let layout = Layout::new(self, rows.table(), &site.to, calendar)?;
         let is_read =
             rows.batches().next().transpose()?.is_some_and(|(_, first)| first.mark(0).op == towpath_core::Op::Read);
-        let has_new_columns =
-            layout.source.column_names().any(|name| !star.settled.iter().any(|settled| settled == name));
+        let has_new_columns = layout
+            .source
+            .column_names()
+            .any(|name| towpath_core::names::find(name, star.settled.iter().map(String::as_str)).is_none());
         let load = Load {
             dimension: self,
             layout: &layout,
@@ -144,7 +158,8 @@ impl Dimension {
             time,
             is_whole,
             is_dated,
-            is_present: !is_late,
+            is_state: is_state && !is_late,
+            now: site.provenance.now,
             infers,
             takes_all,
             is_settled: is_in_order && !takes_all && star.recipe == site.model.recipe(),
@@ -188,6 +203,12 @@ impl Dimension {
             let has_read = is_whole || !rows.is_empty();
             if has_read {
                 (star.latest, star.last_dated) = (star.latest.max(Some(time)), is_dated.then_some(time));
+                star.last_undated = star.last_undated.max((!is_dated).then_some(time));
+                star.tracked = layout
+                    .picked()
+                    .filter(|(.., pick)| *pick == Pick::Own)
+                    .map(|(column, ..)| column.name.clone())
+                    .collect();
             }
             if has_read && !site.awaits_values {
                 (star.settled, star.recipe) =
@@ -200,7 +221,11 @@ impl Dimension {
         {
             site.find(kind, rows);
         }
-        Ok(output.written())
+        let mut written = output.written();
+        let note = (is_late && self.effective.is_none())
+            .then(|| "a later date has been loaded, so these rows are history and not the present".to_owned());
+        written.last_mut().into_iter().for_each(|versions| versions.notes.extend(note.clone()));
+        Ok(written)
     }
 
     fn find_last_keys(&self, site: &mut Site) -> Result<()> {

@@ -123,8 +123,13 @@ impl<'a> Timeline<'a> {
         self.sightings.insert(at, Sighting { memo: Some(note), noted: Some((exact, note)), is_pinned, ..sighting });
     }
 
-    pub fn is_gone(&self) -> bool {
-        self.sightings.last_key_value().is_some_and(|(_, last)| last.values.is_none())
+    pub fn was_gone_after(&self, time: i64) -> bool {
+        self.sightings.range(self.rules.calendar.slot(time)..).any(|(_, sighting)| sighting.values.is_none())
+    }
+
+    /// Forgets a future that the source no longer has, as after a mistyped year.
+    pub fn withdraw_after(&mut self, time: i64) {
+        self.sightings.split_off(&(time + 1));
     }
 
     fn rank(&self, row: Option<Row>, other: &Sighting) -> Ordering {

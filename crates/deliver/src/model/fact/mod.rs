@@ -147,8 +147,9 @@ impl Fact {
         removed.append(&expired.conformed(removed.table().clone())?)?;
         let rows = self.with_day(rows, site)?;
         (site.star.source, site.star.horizon) = (source, Some(horizon(site)));
+        let notes = Vec::from_iter((!site.is_blank).then(|| "it was worked out anew from its events".to_owned()));
         let facts = if is_all {
-            Written { partition_by: self.partition.clone(), ..Written::replace(rows) }
+            Written { partition_by: self.partition.clone(), notes, ..Written::replace(rows) }
         } else {
             self.merge(rows, Some(removed))
         };
@@ -205,6 +206,7 @@ impl Fact {
             site.star.keyed = marks.into_iter().collect();
             site.star.cutoff = self.cutoff(site);
         }
+        site.star.keyed.retain(|name, _| self.roles.iter().any(|role| role.column == *name));
         let is_on_record =
             site.is_blank || site.star.is_torn || audit.rows_loaded + audit.rows_deleted + audit.rows_rejected > 0;
         let audit = is_on_record.then(|| audit.written(site)).transpose()?;

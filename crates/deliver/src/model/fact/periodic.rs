@@ -129,8 +129,11 @@ impl Summary for Periodic {
                 ty if ty.is_integer() => required(name, Type::Int64),
                 ty if ty.is_float() => required(name, Type::Float64),
                 ty => {
-                    return Err(Error::usage(format!("`{}` is {ty}, so it cannot be added up", of.name))
-                        .hint("cast it in `select`, as to decimal(18,2)"));
+                    return Err(Error::usage(format!(
+                        "`{}` is {ty}, and only integers, floats and decimals of a stated size can be added up",
+                        of.name
+                    ))
+                    .hint("cast it in `select`, as to decimal(18,2)"));
                 }
             });
         }
