@@ -67,7 +67,12 @@ pub enum Command {
         /// The value of :date [default: yesterday]
         #[arg(long, value_parser = date)]
         date: Option<NaiveDate>,
+        /// Read the facts, even where an aggregate has the answer
+        #[arg(long)]
+        no_navigation: bool,
     },
+    /// Print the project's stars as a Mondrian schema
+    Mondrian,
     /// Compare each flow's source with its target, and print the keys that differ
     Verify {
         #[command(flatten)]

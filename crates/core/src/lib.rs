@@ -43,3 +43,5 @@ pub use zone::{Zone, clock_reading};
 
 /// The prefix of every table that Towpath keeps for itself. No table pattern matches it.
 pub const OWN_PREFIX: &str = "_towpath_";
+/// The column that tells the shards of one target apart.
+pub const SOURCE: &str = "_source";

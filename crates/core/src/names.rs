@@ -33,6 +33,11 @@ pub fn prefixed(prefix: &str, name: &str, bytes: usize) -> String {
     format!("{prefix}{kept}_{}", digest(name))
 }
 
+/// A name in a query, exactly as it is.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 /// Sixteen hexadecimal digits that stand for `text`, and are safe in any name.
 pub fn digest(text: &str) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))

@@ -23,6 +23,11 @@ pub trait Source: Send + Sync {
         Err(Error::usage("this source has no log of changes"))
     }
 
+    /// A text that changes whenever the table's rows do, if this source has one.
+    fn version(&self, _name: &TableName) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// `None` unless it is a database.
     fn capturable(&self) -> Option<&dyn Capturable> {
         None

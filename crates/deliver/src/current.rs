@@ -1,12 +1,11 @@
 //! Reads a history back as the rows that stand now.
 
-use arrow::array::AsArray;
 use roaring::RoaringTreemap;
 use towpath_core::prints::Prints;
 use towpath_core::{ColumnView, Mark, Op, Result, Spool, Type, fit};
 
 use crate::history::{DELETED_AT, OP, SEQ};
-use crate::model::{Dimension, Model};
+
 use crate::{Deletes, Load, Strategy, fold_twins};
 
 impl Strategy {
@@ -14,9 +13,7 @@ impl Strategy {
     pub fn telling_columns(&self) -> Vec<&str> {
         match (&self.load, self.deletes) {
             (Load::Changelog(_), _) => vec![OP, SEQ],
-            (Load::Model(model), _) if let Some(Dimension { names, .. }) = model.dimension() => {
-                vec![&names.is_current, &names.is_inferred]
-            }
+            (Load::Model(model), _) => model.telling_columns(),
             (_, Deletes::Soft) => vec![DELETED_AT],
             _ => Vec::new(),
         }
@@ -31,20 +28,8 @@ impl Strategy {
     /// Of some stored rows, those that no other among them has replaced, and that are not deleted.
     pub fn current(&self, stored: Spool) -> Result<Spool> {
         let table = stored.table().clone();
-        if let Some(Dimension { names, .. }) = self.model().and_then(Model::dimension) {
-            let (flags, key) =
-                ([table.require(&names.is_current)?, table.require(&names.is_inferred)?], table.key_positions());
-            return stored.map(|_, batch| {
-                let [is_current, is_inferred] = flags
-                    .map(|at| fit::convert(batch.rows.column(at), table.columns[at].ty, Type::Bool, &mut Vec::new()));
-                let (is_current, is_inferred, rows) = (is_current?, is_inferred?, batch.rows.clone());
-                // The unknown member has no key.
-                batch.keep(|row| {
-                    is_current.as_boolean().value(row)
-                        && !is_inferred.as_boolean().value(row)
-                        && key.iter().all(|&at| rows.column(at).is_valid(row))
-                })
-            });
+        if let Some(model) = self.model() {
+            return model.current(stored);
         }
         let (Some(op), Load::Changelog(_)) = (table.position(OP), &self.load) else {
             let Some(at) = table.position(DELETED_AT).filter(|_| self.deletes == Deletes::Soft) else {

@@ -10,8 +10,7 @@ use towpath_core::{
 
 use crate::resources::Failure;
 
-/// Tells the shards of one target apart.
-pub const SOURCE: &str = "_source";
+pub use towpath_core::SOURCE;
 
 /// One table of one source.
 pub struct Feed {

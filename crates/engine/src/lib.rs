@@ -6,6 +6,7 @@ mod follow;
 mod input;
 mod jobs;
 mod load;
+mod mondrian;
 mod order;
 mod plan;
 mod propose;

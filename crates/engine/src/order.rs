@@ -35,12 +35,11 @@ impl<'a> Access<'a> {
         reads.extend(
             sql.as_ref().map(|sql| sql.references(project, !flow.from.is_empty())).transpose()?.into_iter().flatten(),
         );
-        let roles = flow.strategy.model().map(Model::roles).unwrap_or_default();
         reads.extend(
             project
                 .flows
                 .iter()
-                .filter(|other| roles.iter().any(|role| role.flow == other.name))
+                .filter(|other| uses(flow, &other.name) || joins(flow, &other.name))
                 .map(|other| other.to.clone()),
         );
         let written = |from: &Reference| Reference {
@@ -77,12 +76,34 @@ fn uses(fact: &Flow, dimension: &str) -> bool {
     fact.strategy.model().is_some_and(|model| model.roles().iter().any(|role| role.flow == dimension))
 }
 
-/// Like [`steps`], and the facts of each dimension follow it.
+fn joins(aggregate: &Flow, dimension: &str) -> bool {
+    aggregate
+        .strategy
+        .model()
+        .and_then(Model::aggregate)
+        .is_some_and(|own| own.joins.iter().any(|joined| joined.flow == dimension))
+}
+
+/// Like [`steps`], with the flows that must not fall behind those named: their facts, and the tables that only restate them.
 pub fn steps_of_run<'a>(project: &'a Project, only: &[String]) -> Result<Vec<Step<'a>>> {
+    let mut whole = only.to_vec();
+    let feeds = |flow: &Flow, other: &Flow| other.from.iter().any(|from| from.extent().overlaps(&flow.to.extent()));
+    loop {
+        let chosen = || project.flows.iter().filter(|flow| whole.contains(&flow.name));
+        let is_needed = |other: &&Flow| {
+            chosen().any(|flow| {
+                (other.follows && feeds(flow, other)) || other.name == flow.helper_name() && feeds(other, flow)
+            })
+        };
+        let Some(next) = project.flows.iter().filter(is_needed).find(|other| !whole.contains(&other.name)) else {
+            break;
+        };
+        whole.push(next.name.clone());
+    }
     let facts =
-        project.flows.iter().filter(|flow| only.iter().any(|name| uses(flow, name))).map(|flow| flow.name.clone());
-    let mut steps = steps(project, &only.iter().cloned().chain(facts).collect::<Vec<_>>())?;
-    steps.iter_mut().for_each(|step| step.only_tends = !(only.is_empty() || only.contains(&step.flow.name)));
+        project.flows.iter().filter(|flow| whole.iter().any(|name| uses(flow, name))).map(|flow| flow.name.clone());
+    let mut steps = steps(project, &whole.iter().cloned().chain(facts).collect::<Vec<_>>())?;
+    steps.iter_mut().for_each(|step| step.only_tends = !(only.is_empty() || whole.contains(&step.flow.name)));
     Ok(steps)
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use towpath_capture::infer_renames;
 use towpath_core::{Result, Spool, TableName};
-use towpath_deliver::model::Form;
+
 use towpath_project::Flow;
 
 use crate::Engine;
@@ -26,12 +26,9 @@ impl Engine {
             last.star.as_ref().is_none_or(|star| star.source.columns.iter().any(|(own, _)| own == name))
         };
         known.retain(|known| !own.contains(&known.name) && is_sources(&known.name));
-        let is_mini = flow
-            .strategy
-            .model()
-            .and_then(|model| model.dimension())
-            .is_some_and(|own| matches!(own.form, Form::Mini(_)));
-        if is_mini || known.iter().all(|known| rows.table().position(&known.name).is_some()) {
+        if flow.strategy.model().is_some_and(|model| !model.keeps_columns())
+            || known.iter().all(|known| rows.table().position(&known.name).is_some())
+        {
             return Ok((rows, Vec::new()));
         }
         let (table, rows) = (rows.table().clone(), Arc::new(rows));

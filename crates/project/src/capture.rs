@@ -1,8 +1,8 @@
-//! A flow's `capture` and `load`, each of which is a word or a map of one key.
+//! A flow's `capture`, which is a word or a map of one key.
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde::de::value::MapAccessDeserializer;
@@ -10,10 +10,7 @@ use serde::de::{IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use towpath_capture::Capture;
 use towpath_core::{Error, Result};
-use towpath_deliver::Load;
-use towpath_deliver::model::Model;
 
-use crate::model::{DimensionEntry, FactEntry};
 use crate::variables::expand;
 use crate::yaml::{FromOne, Short};
 
@@ -165,58 +162,6 @@ impl CaptureEntry {
             Self::Map(CaptureMap::Log(LogEntry { start })) => {
                 Capture::Log { start: start.as_deref().map(expand).transpose()? }
             }
-        })
-    }
-}
-
-pub type LoadEntry = Either<LoadWord, LoadMap>;
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LoadWord {
-    Replace,
-    Append,
-    Upsert,
-    Changelog,
-    Partition,
-    Dimension,
-    Fact,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum LoadMap {
-    Partition(String),
-    Changelog { partition: Option<String> },
-    Dimension(Option<Box<DimensionEntry>>),
-    Fact(Option<Box<FactEntry>>),
-}
-
-impl LoadEntry {
-    /// The other targets of a dimension.
-    pub fn published(&self) -> &[String] {
-        if let Self::Map(LoadMap::Dimension(Some(own))) = self { &own.publish.0 } else { &[] }
-    }
-
-    pub fn resolve(&self) -> Result<Load> {
-        Ok(match self {
-            Self::Word(LoadWord::Replace) => Load::Replace,
-            Self::Word(LoadWord::Append) => Load::Append,
-            Self::Word(LoadWord::Upsert) => Load::Upsert,
-            Self::Word(LoadWord::Changelog) => Load::Changelog(None),
-            Self::Word(LoadWord::Partition) => {
-                return Err(Error::usage("`partition` needs a column").hint("write {partition: dt}"));
-            }
-            Self::Map(LoadMap::Dimension(Some(own))) => Load::Model(Arc::new(Model::Dimension(own.resolve()?))),
-            Self::Map(LoadMap::Fact(Some(own))) => Load::Model(Arc::new(Model::Fact(own.resolve()?))),
-            Self::Word(LoadWord::Dimension) | Self::Map(LoadMap::Dimension(None)) => {
-                Load::Model(Arc::new(Model::Dimension(Default::default())))
-            }
-            Self::Word(LoadWord::Fact) | Self::Map(LoadMap::Fact(None)) => {
-                Load::Model(Arc::new(Model::Fact(Default::default())))
-            }
-            Self::Map(LoadMap::Partition(column)) => Load::Partition(column.clone()),
-            Self::Map(LoadMap::Changelog { partition }) => Load::Changelog(partition.clone()),
         })
     }
 }

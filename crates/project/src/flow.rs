@@ -8,6 +8,7 @@ use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{Files, TABLE};
 
 use crate::connection::server_place;
+use crate::model::Unsettled;
 use crate::{Connection, Location, Pattern};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -36,6 +37,9 @@ pub struct Flow {
     pub interval: Option<Duration>,
     /// The rows in each commit of a first snapshot.
     pub snapshot_rows: Option<u64>,
+    /// It runs whenever the flow that writes its source does.
+    pub follows: bool,
+    pub unsettled: Unsettled,
 }
 
 impl Flow {
@@ -55,11 +59,18 @@ impl Flow {
             drift,
             interval,
             snapshot_rows,
+            follows: false,
+            unsettled: Unsettled::Nothing,
         }
     }
 
     pub fn source_label(&self) -> String {
         self.from.iter().map(Reference::label).collect::<Vec<_>>().join(", ")
+    }
+
+    /// That of the flow which keeps the versions of a hierarchy's nodes, and runs with it.
+    pub fn helper_name(&self) -> String {
+        format!("{}_versions", self.name)
     }
 
     /// Whether it loads changes, and not the rows as they are read.
@@ -71,7 +82,9 @@ impl Flow {
 
     /// Whether what the source has deleted leaves the target, or is marked there.
     pub fn sees_deletes(&self) -> bool {
-        self.strategy.load != Load::Append && (self.capture.sees_deletes() || self.strategy.missing == Missing::Delete)
+        self.strategy.load != Load::Append
+            && !self.strategy.model().is_some_and(|model| model.only_adds())
+            && (self.capture.sees_deletes() || self.strategy.missing == Missing::Delete)
     }
 
     /// What is wrong with its settings taken together.
@@ -98,7 +111,7 @@ impl Flow {
                 "changes need a target that can keep a checkpoint"
             }
             Load::Model(_) if to.is_per_table() || to.connection.is_one_table() => {
-                "a dimension or a fact goes into one named table of a database, a lake or a folder"
+                "this load goes into one named table of a database, a lake or a folder"
             }
             Load::Replace if *capture != Capture::Full => {
                 "`replace` needs all the rows each time; changes go with `upsert`, `changelog` or `append`"
@@ -107,7 +120,7 @@ impl Flow {
                 "a partition is replaced whole; for changes by day there is {changelog: {partition: dt}}"
             }
             Load::Replace | Load::Append | Load::Partition(_) if has_missing => {
-                "`missing` goes with `load: upsert`, `changelog`, `dimension` or `fact`"
+                "`missing` goes with `load: upsert`, `changelog` or a warehouse's pattern"
             }
             _ if has_missing && capture.sees_deletes() && self.strategy.missing == Missing::Keep => {
                 "this capture applies deletes; `deletes: soft` keeps those rows"

@@ -3,6 +3,7 @@
 mod capture;
 mod connection;
 mod flow;
+mod load;
 mod model;
 mod pattern;
 mod variables;
@@ -77,43 +78,8 @@ impl Project {
             project.add_flows(&path, file.flows, &mut texts)?;
         }
         project.version = names::digest(&texts);
-        project.flows.iter().try_for_each(|flow| {
-            project.check_model(flow).map_err(|error| error.about(format_args!("flow `{}`", flow.name)))
-        })?;
+        project.relate_flows()?;
         Ok(project)
-    }
-
-    /// A dimension or a fact is defined once, and a fact refers only to dimensions.
-    fn check_model(&self, flow: &Flow) -> Result<()> {
-        let Some(model) = flow.strategy.model() else { return Ok(()) };
-        let shares_table = |other: &&Flow| {
-            other.name != flow.name
-                && !other.to.is_per_table()
-                && other.to.extent().overlaps(&flow.to.extent())
-                && other.to.name == flow.to.name
-        };
-        if let Some(other) = self.flows.iter().find(shares_table) {
-            return Err(Error::usage(format!(
-                "`{}` writes {} too, and a {} has one flow",
-                other.name,
-                flow.to.label(),
-                model.word()
-            ))
-            .hint("list several sources in one `from`, or join them in `select`"));
-        }
-        let dimensions = self
-            .flows
-            .iter()
-            .filter(|flow| flow.strategy.model().is_some_and(|model| model.dimension().is_some()))
-            .map(|flow| flow.name.as_str());
-        match model.roles().iter().find(|role| !dimensions.clone().any(|name| name == role.flow)) {
-            Some(role) => Err(Error::usage(format!(
-                "`{}` refers to `{}`, and no dimension's flow has that name",
-                role.column, role.flow
-            ))
-            .hint(names::suggest(&role.flow, dimensions))),
-            None => Ok(()),
-        }
     }
 
     fn add_flows(&mut self, path: &Path, flows: yaml::Flows, texts: &mut String) -> Result<()> {

@@ -15,7 +15,9 @@ use towpath_core::{Error, Result, names};
 use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{FileOptions, Files, Format, Kind};
 
-use crate::capture::{CaptureEntry, LoadEntry, duration};
+use crate::capture::{CaptureEntry, duration};
+use crate::load::{LoadEntry, usual_key};
+use crate::model::{Rows, Unsettled, cheapest_capture, literal_rows};
 use crate::variables::expand;
 use crate::{Connection, Flow, Location, OnError, Pattern, Project, Reference, TABLE};
 
@@ -66,7 +68,7 @@ with_file_options!(ConnectionEntry { url: String, deletion_vectors: bool, retent
 with_file_options!(FlowEntry {
     from: Short<Vec<String>>,
     exclude: Short<Vec<String>>,
-    select: String,
+    select: String, rows: Rows,
     capture: CaptureEntry,
     to: String,
     key: Short<Vec<String>>,
@@ -211,7 +213,7 @@ impl FlowEntry {
         let publisher = |text: &String| {
             let mut to = reference(text, TABLE, project, &FileOptions::default())?;
             to.name = to.for_table(&flow.to.name.name);
-            let capture = if flow.to.connection.is_lake() { Capture::Log { start: None } } else { Capture::Diff };
+            let capture = cheapest_capture(&flow.to);
             let name =
                 format!("{}_to_{}", flow.name, to.label().replace(|letter: char| !letter.is_alphanumeric(), "_"));
             let own = Flow { capture, ..Flow::new(&name, vec![flow.to.clone()], to, Strategy::of(Load::Upsert)) };
@@ -225,8 +227,18 @@ impl FlowEntry {
         let list = |short: &Option<Short<Vec<String>>>| short.as_ref().map(|short| short.0.clone()).unwrap_or_default();
         let options = self.file_options();
         options.validate()?;
-        let mut from =
-            list(&self.from).iter().map(|text| reference(text, "*", project, &options)).collect::<Result<Vec<_>>>()?;
+        let own_source = self.load.as_ref().and_then(LoadEntry::own_source);
+        let has_source = self.from.is_some() || self.select.is_some() || self.capture.is_some();
+        if (own_source.is_some() && (has_source || self.rows.is_some() || self.missing.is_some()))
+            || (self.rows.is_some() && has_source)
+        {
+            return Err(Error::usage("it makes its own rows, so it has no `from`, `select` or `capture`"));
+        }
+        let mut from = own_source
+            .map_or(list(&self.from), |table| Vec::from_iter(table.cloned()))
+            .iter()
+            .map(|text| reference(text, "*", project, &options))
+            .collect::<Result<Vec<_>>>()?;
         // The flow's options for files are for those that it reads, or else for those that it writes.
         let reads_files = from.iter().any(|from| from.connection.holds_files());
         let to = self.to.as_deref().ok_or_else(|| Error::usage("it needs `to`"))?;
@@ -248,6 +260,8 @@ impl FlowEntry {
             Some(file) if file.ends_with(".sql") && !file.contains('\n') => {
                 Some(crate::read(&project.folder.join(file), texts)?)
             }
+            None if own_source == Some(None) => Some("select 1 as one".to_owned()),
+            None => self.rows.as_ref().map(literal_rows).transpose()?,
             query => query.map(str::to_owned),
         };
         let reads_pattern = from
@@ -263,7 +277,13 @@ impl FlowEntry {
             list(&self.exclude).iter().map(|text| Pattern::new(text.rsplit('.').next().unwrap_or(text))).collect();
         let is_compared = capture == Capture::Full && matches!(load, Load::Changelog(_) | Load::Model(_));
         let missing = self.missing.unwrap_or(if is_compared { Missing::Delete } else { Missing::Keep });
-        let strategy = Strategy { load, key, missing, deletes: self.deletes.unwrap_or_default() };
+        let unsettled = self.load.as_ref().map(|load| load.unsettled(self.capture.is_some())).unwrap_or_default();
+        let strategy = Strategy {
+            key: if key.is_empty() { usual_key(&load) } else { key },
+            load,
+            missing,
+            deletes: self.deletes.unwrap_or_default(),
+        };
         let flow = Flow {
             name: name.to_owned(),
             from,
@@ -272,7 +292,9 @@ impl FlowEntry {
             to,
             strategy,
             on_error: self.on_error.unwrap_or_default(),
-            allow_empty: self.allow_empty == Some(true),
+            allow_empty: self.allow_empty == Some(true) || own_source.is_some(),
+            follows: matches!(unsettled, Unsettled::Shrunken(_)),
+            unsettled,
             capture,
             drift: self.drift.unwrap_or_default(),
             interval: self.interval.as_deref().map(duration).transpose()?,

@@ -100,7 +100,7 @@ pub fn demo(folder: &Path) -> Result<Exit> {
             return Ok(exit);
         }
         output::log(format_args!("\n{query}"));
-        sql::sql(query, Shown::Table, None, &common)?;
+        sql::sql(query, Shown::Table, None, true, &common)?;
     }
     output::log(format_args!(
         "\nTry next:\n  cd {}\n  towpath plan       # what a run does, from towpath.yaml\n  towpath verify     # prove that the lake agrees with the shop\n  \

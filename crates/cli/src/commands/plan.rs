@@ -43,9 +43,18 @@ pub fn plan(flows: &Flows, common: &Common) -> Result<Exit> {
     })
 }
 
+pub fn mondrian(common: &Common) -> Result<Exit> {
+    let engine = common.engine()?;
+    output::print(engine.mondrian(engine.default_date())?).map(|()| Exit::Done)
+}
+
 /// A row for each fact and a column for each dimension, with the keys that join them. `None` if there is no such key.
 fn bus_matrix(plans: &[FlowPlan]) -> Option<comfy_table::Table> {
-    let mut dimensions: Vec<_> = plans.iter().filter(|plan| plan.load == "dimension").map(|plan| &plan.flow).collect();
+    let mut dimensions: Vec<_> = plans
+        .iter()
+        .filter(|plan| ["dimension", "calendar", "time_of_day"].contains(&plan.load.as_str()))
+        .map(|plan| &plan.flow)
+        .collect();
     let mut roles = plans.iter().flat_map(|plan| &plan.dimensions).peekable();
     roles.peek()?;
     roles.for_each(|role| dimensions.extend((!dimensions.contains(&&role.flow)).then_some(&role.flow)));

@@ -14,7 +14,7 @@ use crate::{Exit, output};
 /// The most rows that a table on the screen shows.
 const TABLE_ROWS: usize = 1000;
 
-pub fn sql(query: &str, shown: Shown, date: Option<NaiveDate>, common: &Common) -> Result<Exit> {
+pub fn sql(query: &str, shown: Shown, date: Option<NaiveDate>, navigates: bool, common: &Common) -> Result<Exit> {
     let project = common.find_project().map(|folder| Project::load(&folder)).transpose()?.unwrap_or_default();
     let format = match shown {
         Shown::Table if !common.json => None,
@@ -31,13 +31,19 @@ pub fn sql(query: &str, shown: Shown, date: Option<NaiveDate>, common: &Common) 
         allow_empty: true,
         ..Flow::new("", Vec::new(), to, Strategy::of(Load::Replace))
     };
+    let flows = project.flows.iter().filter(|_| navigates).cloned().chain([flow]).collect();
     // A file's path in a query that is typed here is taken from here.
-    let engine = Engine::new(Project { flows: vec![flow], folder: Default::default(), ..project }, common.memory);
+    let engine = Engine::new(Project { flows, folder: Default::default(), ..project }, common.memory);
     let date = date.unwrap_or_else(|| engine.default_date());
     if format.is_some() {
         let mut progress = Progress::new(None);
         progress.is_quiet = true;
-        return super::run::execute(&engine, &RunOptions::on(date), &progress, false);
+        return super::run::execute(
+            &engine,
+            &RunOptions { flows: vec![String::new()], ..RunOptions::on(date) },
+            &progress,
+            false,
+        );
     }
     let preview = engine.preview(query, date, TABLE_ROWS)?;
     let columns: Vec<_> = preview.columns.iter().map(|column| (column.name.as_str(), column.ty.is_number())).collect();

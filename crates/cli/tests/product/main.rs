@@ -12,6 +12,7 @@ mod csv;
 mod files;
 mod lake;
 mod logins;
+mod manual;
 mod mysql;
 mod postgres;
 mod projects;

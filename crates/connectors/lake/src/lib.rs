@@ -91,6 +91,10 @@ impl Source for Lake {
         Ok(Box::new(ParquetScan::new(files, request)))
     }
 
+    fn version(&self, name: &TableName) -> Result<Option<String>> {
+        Ok(self.snapshot(name)?.map(|table| format!("{} {}", table.metadata["id"], table.version)))
+    }
+
     fn log(&self, _kind: LogKind, _owner: &Owner, _bound_for: Option<&'static str>) -> Result<Box<dyn Log + '_>> {
         Ok(Box::new(changes::LakeLog::new(self)))
     }

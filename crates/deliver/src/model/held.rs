@@ -8,10 +8,11 @@ use arrow::compute::interleave;
 use arrow::row::{RowConverter, Rows, SortField};
 use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
-use towpath_core::fit::{self, Normal};
+
 use towpath_core::prints::show_key;
-use towpath_core::{BATCH_ROWS, Changes, Column, ColumnBuilder, ColumnView, Mark, Result, Spool, Table, Type, Zone};
-use xxhash_rust::xxh3::xxh3_128;
+use towpath_core::{BATCH_ROWS, Changes, Column, ColumnView, Mark, Result, Spool, Table, Type, Zone, fit};
+
+use super::rows::{ids, push_all};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Row {
@@ -87,71 +88,6 @@ impl Groups {
     }
 }
 
-/// A column of booleans, integers, dates or times, from the numbers that store them.
-pub fn numbers(ty: Type, values: impl IntoIterator<Item = Option<i64>>) -> Result<ArrayRef> {
-    let mut builder = ColumnBuilder::new(ty);
-    for value in values {
-        match value {
-            None => builder.push_null(),
-            Some(value) if matches!(ty, Type::Bool | Type::Int32 | Type::Date) => builder.push_i32(value as i32),
-            Some(value) => builder.push_i64(value),
-        }
-    }
-    builder.finish()
-}
-
-pub fn required(name: &str, ty: Type) -> Column {
-    Column { nullable: false, ..Column::new(name, ty) }
-}
-
-pub fn columns(table: &Table, names: &[String]) -> Result<Vec<Column>> {
-    names.iter().map(|name| Ok(table.columns[table.require(name)?].clone())).collect()
-}
-
-/// A hash of each row's values in these columns, compared in their types. It is long enough to stand for them.
-pub fn ids(rows: &RecordBatch, table: &Table, key: &[Column]) -> Result<Vec<u128>> {
-    let normal = |column: &Column| {
-        let at = table.require(&column.name)?;
-        Normal::new(rows.column(at), table.columns[at].ty, column)
-    };
-    let normal = key.iter().map(normal).collect::<Result<Vec<_>>>()?;
-    let (views, mut bytes): (Vec<_>, _) =
-        (normal.iter().map(|normal| ColumnView::new(&normal.values, normal.ty)).collect(), Vec::new());
-    let id = |row| {
-        bytes.clear();
-        for view in &views {
-            let start = bytes.len();
-            match view.ordinal(row) {
-                _ if view.is_null(row) => bytes.push(0),
-                Some(number) => bytes.extend_from_slice(&number.to_le_bytes()),
-                None => view.write_text(row, &mut bytes),
-            }
-            bytes
-                .extend_from_slice(&(((bytes.len() - start) as u32) << 1 | u32::from(view.is_null(row))).to_le_bytes());
-        }
-        xxh3_128(&bytes)
-    };
-    Ok((0..rows.num_rows()).map(id).collect())
-}
-
-/// Gives the columns that several spools have one type in all of them.
-pub fn unify(spools: &mut [&mut Spool]) {
-    let tables: Vec<_> = spools.iter().map(|spool| spool.table().clone()).collect();
-    for spool in spools {
-        let mut table = spool.table().clone();
-        for column in &mut table.columns {
-            let ty = tables
-                .iter()
-                .filter_map(|other| other.column(&column.name))
-                .fold(column.ty, |ty, other| ty.widen(other.ty));
-            if ty != column.ty {
-                *column = column.retyped(ty);
-            }
-        }
-        spool.widen(&table);
-    }
-}
-
 /// Gives `each` all the rows of some keys, until it has had every key. The spools have been [unified](unify).
 pub fn by_key(spools: &[&Spool], key: &[Column], mut each: impl FnMut(&Held, &Groups) -> Result<()>) -> Result<()> {
     let mut take = |spools: &[&Spool]| {
@@ -178,7 +114,7 @@ pub fn by_key(spools: &[&Spool], key: &[Column], mut each: impl FnMut(&Held, &Gr
 }
 
 impl Held {
-    fn of(spools: &[&Spool]) -> Result<Self> {
+    pub fn of(spools: &[&Spool]) -> Result<Self> {
         let places: Vec<_> = spools
             .iter()
             .enumerate()
@@ -195,6 +131,13 @@ impl Held {
             flawed: flawed.collect(),
             batches,
         })
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row> {
+        self.batches
+            .iter()
+            .zip(0..)
+            .flat_map(|(changes, batch)| (0..changes.rows.num_rows() as u32).map(move |at| Row { batch, at }))
     }
 
     /// A group's rows of each spool.
@@ -350,19 +293,4 @@ impl Held {
         let arrays: Vec<_> = key.iter().filter_map(|column| self.pick(column, [Some(row)].into_iter()).ok()).collect();
         show_key(key.iter().zip(&arrays), 0)
     }
-}
-
-/// Adds a batch for each piece to a spool. They are made on all cores, a few at a time.
-pub fn push_all<T: Sync>(
-    spool: &mut Spool,
-    pieces: Vec<T>,
-    make: impl Fn(&T) -> Result<Vec<ArrayRef>> + Sync,
-) -> Result<()> {
-    let schema = spool.table().schema();
-    for some in pieces.chunks(8 * rayon::current_num_threads()) {
-        for arrays in some.par_iter().map(&make).collect::<Result<Vec<_>>>()? {
-            spool.push(Changes::inserts(RecordBatch::try_new(schema.clone(), arrays)?))?;
-        }
-    }
-    Ok(())
 }

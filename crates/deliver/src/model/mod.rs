@@ -2,26 +2,131 @@
 //!
 //! A model has a *main* table, which commits last and holds its [`Star`], and *companions*, which commit before it.
 
+mod combinations;
+mod derived;
 mod dimension;
 mod fact;
 mod held;
+mod mirror;
+mod rows;
 mod screen;
 mod site;
+mod vault;
+
+use std::ops::Deref;
 
 use serde::Serialize;
-use towpath_core::{OWN_PREFIX, Result, Spool, TableName, names};
+use towpath_core::{OWN_PREFIX, Result, Spool, Table, TableName, names};
 
+pub use derived::{
+    Aggregate, Bridge, By, Calendar, Derivation, Derived, Fill, FiscalYear, Hierarchy, Joined, Language, Levels,
+    Orphans, TimeUnit,
+};
 pub use dimension::{Band, Dimension, Form, Keys, Names};
-pub use fact::{Accumulating, Every, Fact, Grain, Lag, LagUnit, Measure, Periodic, Role};
+pub use fact::{AUDIT_KEY, Accumulating, Every, Fact, Grain, Junk, Lag, LagUnit, Measure, Periodic, Role, RoleKind};
 pub use site::{Finding, Provenance, Site, Star, Store, Written};
+pub use vault::{EFFECTIVE_FROM, LOAD_DATE, Part, Satellite, Vault, hash_key};
 
 /// The shortest limit on names among the targets.
 const NAME_BYTES: usize = 63;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[expect(clippy::large_enum_variant, reason = "a flow has one, behind a pointer")]
 pub enum Model {
     Dimension(Dimension),
     Fact(Fact),
+    Derived(Derived),
+    Vault(Vault),
+}
+
+pub trait Pattern {
+    /// Its name under `load`.
+    fn word(&self) -> &'static str;
+
+    /// No table goes from one kind to another.
+    fn kind(&self) -> &'static str {
+        self.word()
+    }
+
+    fn main_table(&self, to: &TableName) -> TableName {
+        to.clone()
+    }
+
+    /// The tables that it may write besides that one and `to`.
+    fn side_tables(&self, _to: &TableName) -> Vec<TableName> {
+        Vec::new()
+    }
+
+    /// Whether the current rows of its main table are the source's rows as they last came, in the columns that it has.
+    fn keeps_rows(&self) -> bool {
+        true
+    }
+
+    /// Whether it has all the source's columns, so that one which is renamed there can be told.
+    fn keeps_columns(&self) -> bool {
+        false
+    }
+
+    /// Whether its source may have several rows for one key.
+    fn picks_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether it tells those by something else than an order of their values.
+    fn is_dated(&self) -> bool {
+        false
+    }
+
+    /// Whether a change would do harm if it came a second time.
+    fn counts_changes(&self) -> bool {
+        false
+    }
+
+    /// Whether only new keys matter to it.
+    fn only_adds(&self) -> bool {
+        false
+    }
+
+    /// The columns that [`current`](Self::current) needs besides the key.
+    fn telling_columns(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// Of its main table's rows, those that stand for the source's now.
+    fn current(&self, stored: Spool) -> Result<Spool> {
+        Ok(stored)
+    }
+
+    fn rules(&self, source: &Table) -> Result<screen::Rules>;
+
+    /// What to write for screened rows.
+    fn load(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Written>>;
+
+    /// Commits what is due without new rows: after a kill, as the dimensions change, and as the days pass.
+    fn tend(&self, _site: &mut Site) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the site its findings.
+    fn verify(&self, incoming: Incoming, site: &mut Site) -> Result<()> {
+        self.load(incoming, site).map(drop)
+    }
+
+    /// The tables and columns that rows are looked up by.
+    fn indexes(&self, site: &Site) -> Vec<(TableName, Vec<String>)>;
+}
+
+impl Deref for Model {
+    type Target = dyn Pattern;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Dimension(pattern) => pattern,
+            Self::Fact(pattern) => pattern,
+            Self::Derived(pattern) => pattern,
+            Self::Vault(pattern) => pattern,
+        }
+    }
 }
 
 pub struct Incoming {
@@ -55,118 +160,58 @@ fn suffixed(to: &TableName, suffix: &str) -> TableName {
 }
 
 impl Model {
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Dimension(_) => "dimension",
-            Self::Fact(_) => "fact",
-        }
-    }
-
-    /// No table goes from one of these to another.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Dimension(Dimension { form: Form::History, .. }) => "dimension with a history table",
-            Self::Dimension(Dimension { form: Form::Mini(_), .. }) => "mini-dimension",
-            Self::Fact(Fact { grain: Grain::Periodic(_), .. }) => "periodic snapshot",
-            Self::Fact(Fact { grain: Grain::Accumulating(_), .. }) => "accumulating snapshot",
-            _ => self.word(),
-        }
-    }
-
-    /// Whether its source may have several rows for one key, of which their times or an order pick one.
-    pub fn picks_rows(&self) -> bool {
-        match self {
-            Self::Dimension(dimension) => dimension.effective.is_some() || !dimension.order.is_empty(),
-            Self::Fact(fact) => !fact.order.is_empty(),
-        }
-    }
-
     /// A hash of its settings.
     pub fn recipe(&self) -> String {
         names::digest(&serde_json::json!(self).to_string())
     }
 
-    pub fn main_table(&self, to: &TableName) -> TableName {
-        match self {
-            Self::Dimension(dimension) => dimension.versions_table(to),
-            Self::Fact(fact) => fact.main_table(to),
-        }
-    }
-
     /// The tables besides the main one that it may write.
     pub fn companions(&self, to: &TableName) -> Vec<TableName> {
-        let own = match self {
-            Self::Dimension(_) => dimension::notes_table(to),
-            Self::Fact(_) => fact::audit_table(to),
-        };
-        [own, to.clone()].into_iter().filter(|name| *name != self.main_table(to)).collect()
+        self.side_tables(to).into_iter().chain([to.clone()]).filter(|name| *name != self.main_table(to)).collect()
     }
 
     pub fn dimension(&self) -> Option<&Dimension> {
         if let Self::Dimension(dimension) = self { Some(dimension) } else { None }
     }
 
+    pub fn derivation(&self) -> Option<&Derivation> {
+        if let Self::Derived(derived) = self { Some(&derived.derivation) } else { None }
+    }
+
+    pub fn aggregate(&self) -> Option<&Aggregate> {
+        if let Some(Derivation::Aggregate(aggregate)) = self.derivation() { Some(aggregate) } else { None }
+    }
+
     pub fn roles(&self) -> &[Role] {
         if let Self::Fact(fact) = self { &fact.roles } else { &[] }
     }
 
-    /// Whether the current rows of its main table are the source's rows, as they last came.
-    pub fn keeps_rows(&self) -> bool {
-        match self {
-            Self::Dimension(dimension) => dimension.effective.is_none() && !matches!(dimension.form, Form::Mini(_)),
-            Self::Fact(_) => true,
+    /// The column that a fact refers to, if it is a dimension of any kind.
+    pub fn key_name(&self, to: &TableName) -> Option<String> {
+        match self.derivation() {
+            Some(Derivation::Calendar(_)) => Some(Calendar::KEY.to_owned()),
+            Some(Derivation::TimeOfDay(_)) => Some(TimeUnit::KEY.to_owned()),
+            _ => Some(self.dimension()?.key_name(to)),
         }
     }
+}
 
-    /// Refuses columns that its settings cannot work with, and gives a flaw to each row that it cannot place.
-    pub fn screen(&self, incoming: &mut Incoming, site: &Site) -> Result<()> {
-        let rules = match self {
-            Self::Dimension(dimension) => dimension.rules(incoming.rows.table()),
-            Self::Fact(fact) => fact.rules(incoming.rows.table())?,
-        };
-        screen::screen(incoming, &rules, site)
+impl Site<'_> {
+    /// Refuses columns that the settings cannot work with, and gives a flaw to each row that cannot be placed.
+    pub fn screen(&self, incoming: &mut Incoming) -> Result<()> {
+        screen::screen(incoming, &self.model.rules(incoming.rows.table())?, self)
     }
 
     /// Makes one commit of screened rows.
-    pub fn load(&self, incoming: Incoming, site: &mut Site) -> Result<()> {
-        let written = match self {
-            Self::Dimension(dimension) => dimension.load(incoming, site)?,
-            Self::Fact(fact) => fact.load(incoming, site)?,
-        };
-        site.commit(written)
-    }
-
-    /// Does what is due without new rows: after a kill, as the dimensions change, and as the days pass.
-    pub fn tend(&self, site: &mut Site) -> Result<()> {
-        if site.is_blank {
-            return Ok(());
-        }
-        let is_behind = if let Self::Fact(fact) = self { fact.is_behind(site) } else { site.is_thorough };
-        if site.star.is_torn || is_behind {
-            let written = match self {
-                Self::Dimension(dimension) => dimension.deliver(site.no_rows(), site)?,
-                Self::Fact(fact) => fact.load(site.no_rows(), site)?,
-            };
-            site.commit(written)?;
-        }
-        if let Self::Fact(fact) = self { fact.tend(site) } else { Ok(()) }
+    pub fn load(&mut self, incoming: Incoming) -> Result<()> {
+        let written = self.model.load(incoming, self)?;
+        self.commit(written)
     }
 
     /// Finds what loading these screened rows would change, and what breaks the model's own rules.
-    pub fn verify(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Finding>> {
-        (site.findings, site.is_thorough) = (Some(Vec::new()), true);
-        match self {
-            Self::Dimension(dimension) => dimension.verify(incoming, site)?,
-            Self::Fact(fact) => fact.verify(incoming, site)?,
-        }
-        Ok(site.findings.take().unwrap_or_default())
-    }
-
-    /// The tables and columns that rows are looked up by.
-    pub fn indexes(&self, site: &Site) -> Vec<(TableName, Vec<String>)> {
-        match self {
-            Self::Dimension(dimension) => dimension.indexes(site),
-            Self::Fact(fact) => fact.indexes(site),
-        }
+    pub fn verify(&mut self, incoming: Incoming) -> Result<Vec<Finding>> {
+        (self.findings, self.is_thorough) = (Some(Vec::new()), true);
+        self.model.verify(incoming, self)?;
+        Ok(self.findings.take().unwrap_or_default())
     }
 }

@@ -13,6 +13,7 @@ pub struct Rules {
     pub required: Vec<String>,
     /// Columns whose values are times.
     pub times: Vec<String>,
+    pub is_keyless: bool,
 }
 
 /// The place of a column that a setting names.
@@ -44,13 +45,13 @@ pub fn check_names(table: &Table, hint: &str) -> Result<()> {
 
 pub fn screen(incoming: &mut Incoming, rules: &Rules, site: &Site) -> Result<()> {
     let table = incoming.rows.table().clone();
-    if table.key.is_empty() {
-        return Err(Error::usage(format!("a {} needs a key, and the rows have none", site.model.word()))
+    if table.key.is_empty() && !rules.is_keyless {
+        return Err(Error::usage(format!("this {} needs a key, and the rows have none", site.model.word()))
             .hint("name its columns with `key`"));
     }
     let key = table.key.iter().map(|name| named(&table, name)).collect::<Result<Vec<_>>>()?;
     let was = &site.star.source.key;
-    if !(was.is_empty() || site.is_blank)
+    if !(was.is_empty() || site.is_blank || rules.is_keyless || site.model.only_adds())
         && (was.len() != key.len() || was.iter().zip(&key).any(|(name, &at)| table.position(name) != Some(at)))
     {
         return Err(Error::usage(format!(

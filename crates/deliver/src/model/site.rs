@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use towpath_core::text::times::{self, DAY};
 use towpath_core::{Column, ColumnView, Comparison, Filter, Mode, Result, Room, Spool, Table, TableName, Type, Zone};
 
-use super::held::numbers;
-use super::{Dimension, Incoming, Model};
+use super::rows::{numbers, sifted};
+use super::{Incoming, Model};
 
 /// One model's target.
 pub trait Store {
@@ -20,10 +20,13 @@ pub trait Store {
     /// Publishes the tables in this order, each with the state.
     fn commit(&self, star: &Star, written: Vec<Written>) -> Result<()>;
 
-    /// Another flow's dimension, as it is now.
-    fn dimension(&self, flow: &str) -> Result<(Dimension, Site<'_>)>;
+    /// Another flow's model, as it is now.
+    fn site(&self, flow: &str) -> Result<Site<'_>>;
 
-    /// Has that dimension [infer](Dimension::infer) members.
+    /// Runs SQL on rows that it knows as `input`. For changes it must work row by row.
+    fn query(&self, sql: &str, rows: Spool) -> Result<Spool>;
+
+    /// Has a dimension [infer](super::Dimension::infer) members.
     fn infer(&self, flow: &str, keys: Spool) -> Result<()>;
 }
 
@@ -73,6 +76,15 @@ pub struct Star {
     /// The last day that a periodic snapshot reaches, and the first that retention has kept.
     pub horizon: Option<i64>,
     pub cutoff: Option<i64>,
+    /// The tables of combinations that it has made.
+    pub combinations: Vec<String>,
+
+    /// For each of an aggregate's `by` that is a dimension's: the fact's key for that, and the column.
+    pub joined: Vec<Option<(String, String)>>,
+    /// Some of its facts have no member there.
+    pub has_orphans: bool,
+    /// Stands for the tables that it was worked out from, as they were before that.
+    pub basis: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -155,6 +167,7 @@ pub struct Finding {
 #[derive(Clone, Default)]
 pub struct Provenance {
     pub flow: String,
+    pub source: String,
     pub run: Option<i64>,
     pub project_version: String,
     /// In days and microseconds since 1970.
@@ -184,6 +197,8 @@ pub struct Site<'a> {
     pub is_referenced: bool,
     /// The source is about to be read again, for the values of a column that is new.
     pub awaits_values: bool,
+    /// More of the first snapshot is to come.
+    pub awaits_rows: bool,
     /// `Some` while verifying.
     pub findings: Option<Vec<Finding>>,
 }
@@ -199,6 +214,32 @@ impl Site<'_> {
 
     pub(super) fn read(&self, like: Table, among: Option<(&Spool, &[String])>) -> Result<Spool> {
         self.read_where(like, among, Filter::default())
+    }
+
+    /// Exactly the rows that have a key of `among`, or all.
+    pub(super) fn read_among(&self, like: Table, among: Option<&Spool>) -> Result<Spool> {
+        let Some(among) = among else { return self.read(like, None) };
+        sifted(&self.read(like, Some((among, &among.table().key)))?, among, &among.table().key, true)
+    }
+
+    /// A read's time, and whether it may be late. A run with no date is for the day before it, so a run for that day is the next.
+    pub(super) fn dating(&self, time: i64, is_dated: bool) -> (i64, bool) {
+        let follows = |&last: &i64| is_dated && time <= last && self.zone.day_of(time) + 1 >= self.zone.day_of(last);
+        self.star.last_undated.filter(follows).map_or((time, is_dated), |last| (last + 1, false))
+    }
+
+    /// `whole` is the time from which it stands for every key, if it does.
+    pub(super) fn note_read(&mut self, time: i64, is_dated: bool, whole: Option<i64>) {
+        let Self { star, zone, .. } = self;
+        if let Some(whole) = whole {
+            let at = star.reads.partition_point(|&read| read <= whole);
+            star.reads[..at]
+                .last()
+                .is_none_or(|&last| zone.day_of(last) != zone.day_of(whole))
+                .then(|| star.reads.insert(at, whole));
+        }
+        (star.latest, star.last_dated) = (star.latest.max(Some(time)), is_dated.then_some(time));
+        star.last_undated = star.last_undated.max((!is_dated).then_some(time));
     }
 
     pub(super) fn read_where(&self, like: Table, among: Option<(&Spool, &[String])>, filter: Filter) -> Result<Spool> {
@@ -233,7 +274,7 @@ impl Site<'_> {
         self.findings.iter_mut().zip([rows]).for_each(|(findings, rows)| findings.push(Finding { kind, rows }));
     }
 
-    pub(super) fn commit(&mut self, mut written: Vec<Written>) -> Result<()> {
+    pub fn commit(&mut self, mut written: Vec<Written>) -> Result<()> {
         let main = self.model.main_table(&self.to);
         if written.iter().all(|table| table.rows.table().name != main) {
             let partition_by = if let Model::Fact(fact) = self.model {

@@ -18,7 +18,7 @@ impl Tap<'_> {
 
     /// Whether a change that the snapshot has seen would do harm if it came again.
     pub fn counts_changes(&self) -> bool {
-        !self.is_mirror() || self.model().is_some_and(|model| model.dimension().is_some() && model.keeps_rows())
+        !self.is_mirror() || self.model().is_some_and(|model| model.counts_changes())
     }
 
     /// A shard's rows with the column that tells them from the others'.
@@ -103,8 +103,8 @@ impl Tap<'_> {
         let (flow, (read, renames)) = (self.run.flow, self.follow_renames(at, self.as_known(at, read)?)?);
         let target = self.target_reader(at, read.table());
         self.refuse_new_key(at, &renames, &target.table(), &read.table().key)?;
-        if self.model().is_some() {
-            let changes = if is_whole { self.with_missing(at, &read, may_empty)? } else { read };
+        if let Some(model) = self.model() {
+            let changes = if is_whole && !model.only_adds() { self.with_missing(at, &read, may_empty)? } else { read };
             return Ok(Output { member: at, state, payload: Payload::Changes { changes, replaces: false }, renames });
         }
         let cursor = Cursor::of(&flow.capture, self.run.engine.project.timezone);
@@ -164,7 +164,8 @@ impl Tap<'_> {
                 .hint(format!("keep the old one with `key` if it is still unique; or else {otherwise}")));
             }
         }
-        match key.iter().find(|name| !target.columns.is_empty() && target.position(name).is_none()) {
+        let has_key = !target.columns.is_empty() && self.model().is_none_or(|model| !model.only_adds());
+        match key.iter().find(|name| has_key && target.position(name).is_none()) {
             Some(name) => {
                 Err(Error::failed(format!("the key of {} has `{name}`, which its target lacks", member.label))
                     .hint(format!("name another key with `key`; or else {anew}")))

@@ -210,12 +210,14 @@ impl<'a> Run<'a> {
             self.refresh.take();
         }
         while !self.watcher.is_stopping() {
-            let started = Instant::now();
+            let (started, basis) = (Instant::now(), self.basis()?);
             for tap in &mut taps {
                 tap.round().map_err(|error| tap.excuse(error))?;
             }
             self.refresh.take();
-            self.tend()?;
+            if !self.watcher.is_stopping() {
+                self.tend(basis.filter(|_| taps.iter().all(Tap::has_all)))?;
+            }
             on_round();
             if !self.is_following {
                 break;

@@ -1,4 +1,4 @@
-//! Captured rows on their way into a dimension or a fact, which compares them itself.
+//! Captured rows on their way into a warehouse's pattern, which compares them itself.
 
 use std::time::{Duration, Instant};
 
@@ -22,13 +22,17 @@ impl Run<'_> {
         Modelling::new(self.engine, day, self.options, self.watcher)
     }
 
-    pub(super) fn tend(&self) -> Result<()> {
+    pub(super) fn basis(&self) -> Result<Option<String>> {
+        self.modelling().basis(self.flow)
+    }
+
+    pub(super) fn tend(&self, basis: Option<String>) -> Result<()> {
         let [tended, indexed] = self.tended.get().map(|time| time.map(|time| time.elapsed()));
         if self.flow.strategy.model().is_none() || tended.is_some_and(|since| since < TEND_EVERY) {
             return Ok(());
         }
         let (modelling, indexes) = (self.modelling(), indexed.is_none_or(|since| since > INDEX_EVERY));
-        modelling.tend(self.flow, indexes)?;
+        modelling.tend(self.flow, indexes, basis)?;
         modelling
             .reports(self.flow, &self.flow.source_label())
             .into_iter()
@@ -45,15 +49,17 @@ impl Tap<'_> {
 
     /// Whether a member's table may have many rows for one key, so that none of them stands for it.
     pub fn has_events(&self, at: usize) -> bool {
-        self.model().is_some_and(Model::picks_rows)
+        self.model().is_some_and(|model| model.picks_rows())
             && self.members[at].source.as_ref().is_some_and(|source| !source.is_primary)
     }
 
     /// What a model can take of such a table's changes. Only a whole read tells which row counts once one has gone.
     pub fn events(&self, at: usize, changes: Spool, window: &mut Window) -> Result<Spool> {
-        let is_dated = self.model().and_then(Model::dimension).is_some_and(|dimension| dimension.effective.is_some());
+        let (is_dated, only_adds) = self.model().map(|model| (model.is_dated(), model.only_adds())).unwrap_or_default();
         let is_unclear = changes.has_absent() || (!is_dated && has_any(&changes, Op::Update)?);
-        if is_unclear || !window.erasures.is_empty() || has_any(&changes, Op::Delete)? || moves_keys(&changes)? {
+        if is_unclear
+            || (!only_adds && (!window.erasures.is_empty() || has_any(&changes, Op::Delete)? || moves_keys(&changes)?))
+        {
             window.doubt("some of its rows were changed or deleted");
         }
         let rows = without_removals(
@@ -106,13 +112,22 @@ impl Tap<'_> {
             (state.emptied_for, state.members) = (name, Default::default());
         }
         let awaits_values = !is_whole && (own.stale.is_some() || self.staleness(member).is_some());
+        let awaits_rows = own.copied_to.is_some();
         state.members.insert(self.members[member].shard().to_owned(), own);
         self.advance(member, checkpoint.load, is_whole);
 
         let (memo, label) = (self.memo(), self.report(&self.members[member]).source);
         let (saved, capture) = ((self.state.clone(), memo.text.clone()), Some((state, checkpoint.load, memo)));
-        let origin =
-            Origin { label: label.clone(), capture, is_whole, is_anew, awaits_values, renames, rejected: Vec::new() };
+        let origin = Origin {
+            label: label.clone(),
+            capture,
+            is_whole,
+            is_anew,
+            awaits_values,
+            awaits_rows,
+            renames,
+            ..Origin::default()
+        };
         let start_of_date = || Zone(run.engine.project.timezone).start_of(run.day.date.to_epoch_days().into());
         let time = if run.options.is_dated { start_of_date() } else { run.now() };
         let modelling = run.modelling();

@@ -219,12 +219,15 @@ impl<'a> Tap<'a> {
             }
         }
         if is_stored && self.run.is_following {
-            self.state.rounds += u64::from(
-                !self.run.watcher.is_stopping() && (0..self.members.len()).all(|at| self.staleness(at).is_none()),
-            );
+            self.state.rounds += u64::from(!self.run.watcher.is_stopping() && self.has_all());
             self.next_save = Instant::now() + SAVE_EVERY;
         }
         if is_stored { self.save_if_moved() } else { Ok(()) }
+    }
+
+    /// Whether no table is still to be read again.
+    pub fn has_all(&self) -> bool {
+        (0..self.members.len()).all(|at| self.staleness(at).is_none())
     }
 
     /// A failure that came of a table's changing under a read may pass.

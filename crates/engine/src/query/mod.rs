@@ -2,11 +2,13 @@
 
 mod exact;
 mod filters;
+mod navigate;
 mod provider;
 mod refusals;
 mod rowwise;
 mod scan;
 mod sql;
+mod summaries;
 
 use std::sync::{Arc, LazyLock};
 
@@ -37,6 +39,7 @@ struct Query {
     statement: Statement,
     /// Each table, under the name that the statement has for it.
     tables: Vec<(TableReference, Arc<Shared>)>,
+    summaries: Vec<navigate::Summary>,
     memory: u64,
     threads: usize,
 }
@@ -97,6 +100,7 @@ impl Query {
         let (state, plan) = self.unoptimized()?;
         let plan = || {
             let plan = exact::rewrite(rowwise::carry_numbers(plan)?)?;
+            let plan = navigate::navigate(plan, &self.summaries, &|name| self.describe_table(name))?;
             // Only once operands have met are the result's types known.
             let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
             datafusion::error::Result::Ok(DataFrame::new(state, plan))
@@ -141,7 +145,7 @@ impl Source for Query {
 impl Engine {
     /// `from` is what the query sees as `input`.
     pub(crate) fn query(&self, sql: &Sql, from: Option<Arc<Input>>, date: NaiveDate) -> Result<Input> {
-        let query = self.prepare(sql, from.as_ref(), date)?;
+        let query = self.with_summaries(self.prepare(sql, from.as_ref(), date)?, date);
         let (label, table) = (from.as_ref().map_or("select".to_owned(), |from| from.label.clone()), query.table()?);
         Ok(Input::one(Feed::new(label, false, Arc::new(query), table)))
     }
@@ -176,6 +180,7 @@ impl Engine {
         Ok(Query {
             tables: tables.collect::<Result<_>>()?,
             statement,
+            summaries: Vec::new(),
             memory: self.resources.memory,
             threads: self.resources.threads(),
         })

@@ -27,7 +27,7 @@ use crate::load::locate;
 
 /// One table of a query, and what has been learned about it. It outlives each plan.
 pub struct Shared {
-    input: Arc<Input>,
+    pub input: Arc<Input>,
     /// SQL would sort a `Numeric` as text, so it is given a decimal: with the scale that its values have
     /// needed so far, or `None` once they have outgrown 38 digits.
     scales: Mutex<HashMap<String, Option<u8>>>,

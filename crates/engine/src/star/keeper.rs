@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use towpath_capture::{Keys, TableState, look_up};
 use towpath_core::{Error, Filter, Memo, Result, Spool, Table, TableName};
-use towpath_deliver::model::{Dimension, Site, Star, Store, Written};
+use towpath_deliver::model::{Site, Star, Store, Written};
 use towpath_deliver::{Load, Stamps, Strategy};
 use towpath_project::Flow;
 
@@ -12,8 +12,9 @@ use super::{Modelling, UPKEEP, model};
 use crate::catalog::Catalog;
 use crate::input::{Feed, Input};
 use crate::jobs::{Captured, Job, Starred};
-use crate::load::{BadRow, Checkpoint};
-use crate::reader::TargetReader;
+use crate::load::{BadRow, Checkpoint, refuse_flaws};
+use crate::query::Sql;
+use crate::reader::{InputReader, TargetReader};
 
 /// Past this many keys, reading a table whole costs less than telling its rows apart.
 const MOST_LOOKED_UP: u64 = 500_000;
@@ -28,6 +29,8 @@ pub struct Origin {
     pub is_whole: bool,
     pub is_anew: bool,
     pub awaits_values: bool,
+    pub awaits_rows: bool,
+    pub basis: Option<String>,
     pub renames: Vec<(String, String)>,
     pub rejected: Vec<BadRow>,
 }
@@ -43,13 +46,20 @@ impl Keeper<'_> {
         let star = |owner: &&str| {
             Ok(Checkpoint::peek(&*self.run.engine.catalog.connector(&self.flow.to.connection)?, name, owner)?.star)
         };
-        self.describe(name)?.map(|_| owners.iter().map(star).collect()).transpose()
+        self.stored(name)?.map(|_| owners.iter().map(star).collect()).transpose()
     }
 
-    fn dimension_flow(&self, name: &str) -> (&Flow, &Dimension) {
-        let flow = self.run.engine.project.flows.iter().find(|flow| flow.name == name);
-        flow.and_then(|flow| Some((flow, flow.strategy.model()?.dimension()?)))
-            .expect("the project has checked each role")
+    fn stored(&self, name: &TableName) -> Result<Option<Table>> {
+        let connection = &self.flow.to.connection;
+        if Catalog::is_unmade(connection) {
+            Ok(None)
+        } else {
+            self.run.engine.catalog.connector(connection)?.describe(name)
+        }
+    }
+
+    fn other(&self, name: &str) -> &Flow {
+        self.run.engine.project.flows.iter().find(|flow| flow.name == name).expect("the project has checked each role")
     }
 
     fn job(
@@ -103,12 +113,9 @@ impl Keeper<'_> {
 
 impl Store for Keeper<'_> {
     fn describe(&self, name: &TableName) -> Result<Option<Table>> {
-        let connection = &self.flow.to.connection;
-        if Catalog::is_unmade(connection) {
-            Ok(None)
-        } else {
-            self.run.engine.catalog.connector(connection)?.describe(name)
-        }
+        let planned =
+            || self.run.planned.as_ref().map(|_| self.run.engine.catalog.describe(&self.flow.to.connection, name));
+        self.stored(name)?.map_or_else(|| planned().unwrap_or(Ok(None)), |table| Ok(Some(table)))
     }
 
     fn read(&self, like: Table, among: Option<(&Spool, &[String])>, filter: Filter) -> Result<Spool> {
@@ -150,19 +157,33 @@ impl Store for Keeper<'_> {
         Ok(())
     }
 
-    fn dimension(&self, name: &str) -> Result<(Dimension, Site<'_>)> {
-        let (flow, dimension) = self.dimension_flow(name);
+    fn site(&self, name: &str) -> Result<Site<'_>> {
+        let flow = self.other(name);
         let site = if self.run.planned.is_some() { self.run.rehearse(flow)?.0 } else { self.run.site(flow)? };
         if site.is_blank || site.is_adopted {
             return Err(Error::failed(format!("the dimension `{name}` has not been loaded"))
                 .hint(format!("run `{name}` first")));
         }
-        Ok((dimension.clone(), site))
+        Ok(site)
+    }
+
+    fn query(&self, sql: &str, rows: Spool) -> Result<Spool> {
+        let (Modelling { engine, day, .. }, sql) = (self.run, Sql::parse(sql)?);
+        let is_plain = rows.batches().try_fold(true, |is_plain, batch| {
+            batch.map(|(_, batch)| is_plain && batch.marks.is_empty() && batch.flaws.is_empty())
+        })?;
+        if !is_plain {
+            return engine.select_changes(&sql, &rows, &rows.table().key, true, day.date);
+        }
+        let input = engine.query(&sql, Some(Input::one(Feed::spooled("input", rows)).into()), day.date)?;
+        let result = InputReader::new(&input, &[], &engine.resources, None).read_all()?;
+        result.batches().try_for_each(|batch| refuse_flaws(&batch?.1, result.table()))?;
+        Ok(result)
     }
 
     fn infer(&self, name: &str, keys: Spool) -> Result<()> {
-        let ((flow, dimension), Modelling { engine, day, options, watcher, .. }) =
-            (self.dimension_flow(name), self.run);
+        let (flow, Modelling { engine, day, options, watcher, .. }) = (self.other(name), self.run);
+        let dimension = model(flow).dimension().expect("only a dimension is looked up");
         let own = Modelling::new(engine, *day, options, *watcher);
         own.lock(flow, || dimension.infer(keys, &mut own.open(flow, false)?))
     }

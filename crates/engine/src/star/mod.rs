@@ -1,8 +1,9 @@
-//! Runs the flows that load a dimension or a fact. What to write is `deliver`'s to say.
+//! Runs the flows that load a warehouse's pattern. What to write is `deliver`'s to say.
 //!
 //! Facts write to their dimensions, and any run may key a fact again. So a model has a lock of its own, which is held
 //! from the first read of its tables to their commit. A fact's is always taken before a dimension's.
 
+mod basis;
 mod keeper;
 mod plan;
 mod verify;
@@ -74,6 +75,7 @@ impl<'a> Modelling<'a> {
             room: self.engine.resources.room.clone(),
             provenance: Provenance {
                 flow: flow.name.clone(),
+                source: flow.source_label(),
                 run: self.options.run,
                 project_version: self.engine.project.version.clone(),
                 business_date,
@@ -86,6 +88,7 @@ impl<'a> Modelling<'a> {
             is_forced: self.options.force,
             is_referenced: self.engine.project.flows.iter().any(is_referenced),
             awaits_values: false,
+            awaits_rows: false,
             findings: None,
         })
     }
@@ -107,9 +110,7 @@ impl<'a> Modelling<'a> {
         let (main, kind) = (site.model.main_table(&site.to), site.model.kind());
         // With no main table, the flow's own is replaced. A fact's events have not been lost for good.
         if let Some(own) = keeper.stars(&site.to, &[UPKEEP, &flow.name])?.filter(|_| site.is_blank && !anew)
-            && !own[0]
-                .as_ref()
-                .is_some_and(|own| own.kind == kind && (own.is_first || site.model.dimension().is_none()))
+            && !own.iter().flatten().any(|own| own.kind == kind && (own.is_first || site.model.dimension().is_none()))
         {
             return Err(Error::usage(format!(
                 "{} exists, and {main} does not, so it is no whole {kind}",
@@ -145,12 +146,13 @@ impl<'a> Modelling<'a> {
 
     /// Makes one commit of a source's rows. Returns the checkpoint of the main table.
     pub fn load(&self, flow: &Flow, mut incoming: Incoming, mut origin: Origin) -> Result<Checkpoint> {
-        let (model, mut rows_read) = (model(flow), 0);
+        let mut rows_read = 0;
         self.lock(flow, || {
             let mut site = self.open(flow, origin.is_anew)?;
             site.star.rename(&origin.renames);
-            site.awaits_values = origin.awaits_values;
-            model.screen(&mut incoming, &site).map_err(|error| error.about(&origin.label))?;
+            (site.awaits_values, site.awaits_rows) = (origin.awaits_values, origin.awaits_rows);
+            site.star.basis = origin.basis.take();
+            site.screen(&mut incoming).map_err(|error| error.about(&origin.label))?;
             for batch in incoming.rows.batches() {
                 let batch = batch?.1;
                 rows_read += batch.count();
@@ -169,7 +171,7 @@ impl<'a> Modelling<'a> {
             let label = origin.label.clone();
             self.origin.replace(Some(origin));
             let is_its_own = |error: &Error| !error.message.contains(&flow.to.name.name);
-            model.load(incoming, &mut site).map_err(|error| if is_its_own(&error) { error.about(label) } else { error })
+            site.load(incoming).map_err(|error| if is_its_own(&error) { error.about(label) } else { error })
         })?;
         let mut committed = self.committed.borrow_mut();
         let (_, main) = committed.last_mut().expect("a load commits its main table last");
@@ -178,14 +180,19 @@ impl<'a> Modelling<'a> {
     }
 
     /// Does what is due with no new rows. With `indexes`, it also builds the ones that are missing.
-    pub fn tend(&self, flow: &Flow, indexes: bool) -> Result<()> {
+    /// `basis` is given if all that the source had at that [basis](Self::basis) has been loaded.
+    pub fn tend(&self, flow: &Flow, indexes: bool, basis: Option<String>) -> Result<()> {
         self.lock(flow, || {
             let mut site = self.open(flow, false)?;
             if site.is_adopted || site.is_blank {
                 return Ok(());
             }
             site.is_thorough = self.options.refresh != Refresh::None && site.star.emptied_by != self.options.started;
+            let (revision, was) = (site.star.revision, std::mem::replace(&mut site.star.basis, basis));
             site.model.tend(&mut site)?;
+            if site.star.revision == revision && site.star.basis.is_some() && site.star.basis != was {
+                site.commit(Vec::new())?;
+            }
             let target = self.engine.catalog.connector(&flow.to.connection)?;
             site.model
                 .indexes(&site)

@@ -7,7 +7,7 @@ use towpath_core::{OWN_PREFIX, Result, Spool, Table};
 use towpath_deliver::model::{Incoming, Site};
 use towpath_project::Flow;
 
-use super::{Modelling, model};
+use super::Modelling;
 use crate::jobs::Job;
 use crate::load::Day;
 use crate::plan::TablePlan;
@@ -21,8 +21,8 @@ impl Modelling<'_> {
         // A column that is new may be one renamed, which only its values tell.
         let is_renamed = site.star.source.key.iter().any(|name| incoming.rows.table().position(name).is_none());
         site.is_blank |= is_renamed;
-        model(flow).screen(&mut incoming, &site)?;
-        model(flow).load(incoming, &mut site)?;
+        site.screen(&mut incoming)?;
+        site.load(incoming)?;
         Ok((site, job))
     }
 }

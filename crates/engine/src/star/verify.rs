@@ -5,7 +5,7 @@ use towpath_core::{Error, Result, Spool, Table};
 use towpath_deliver::model::Finding;
 use towpath_project::{Flow, OnError};
 
-use super::{Modelling, model};
+use super::Modelling;
 use crate::load::{Day, refuse_flaws};
 use crate::verify::Verdict;
 use crate::watch::Unwatched;
@@ -26,11 +26,11 @@ impl Engine {
             if let Some(time) = site.star.last_dated.filter(|_| !flow.capture.is_by_date()) {
                 (incoming.time, incoming.is_dated) = (time, true);
             }
-            model(flow).screen(&mut incoming, &site)?;
+            site.screen(&mut incoming)?;
             let verdict = tally(&incoming.rows, flow.on_error == OnError::Reject)
                 .map_err(|error| error.about(&job.input.label))?;
             let table = incoming.rows.table().clone();
-            Ok((verdict, model(flow).verify(incoming, &mut site)?, table))
+            Ok((verdict, site.verify(incoming)?, table))
         })
     }
 }

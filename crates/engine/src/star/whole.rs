@@ -88,6 +88,7 @@ impl Modelling<'_> {
         // Of two runs, the one that has read first must not write last.
         let _lock = claim_all(&*target, &[flow_lock(flow)], LOCK_PATIENCE)?
             .ok_or_else(|| Error { kind: ErrorKind::Failed, ..Error::busy(flow.to.label()) })?;
+        let basis = self.basis(flow)?;
         let (job, table) = self.job(flow)?;
         let (mut incoming, mut notes) = self.read(flow, &job, &table.key)?;
         let stored = |rows: &Spool| TargetReader {
@@ -102,7 +103,10 @@ impl Modelling<'_> {
         let has_none = incoming.rows.batches().try_fold(true, |has_none, batch| {
             batch.map(|(_, batch)| has_none && batch.flaws.len() >= batch.rows.num_rows())
         })?;
-        let has_rows = || stored(&incoming.rows).read(Request::of(&table.key)).map(|rows| !rows.is_empty());
+        let has_rows = || match model(flow).telling_columns().is_empty() {
+            true => stored(&incoming.rows).has_rows(),
+            false => stored(&incoming.rows).read(Request::of(&table.key)).map(|rows| !rows.is_empty()),
+        };
         if incoming.is_whole
             && has_none
             && (incoming.rows.is_empty() || flow.on_error != Default::default())
@@ -124,10 +128,11 @@ impl Modelling<'_> {
             is_whole: true,
             is_anew,
             renames: std::mem::take(renames),
+            basis: basis.clone(),
             ..Origin::default()
         };
         self.load(flow, incoming, origin)?;
-        self.tend(flow, true)?;
+        self.tend(flow, true, basis)?;
         let mut reports = self.reports(flow, &job.input.label);
         reports[0].notes.append(&mut notes);
         Ok(Loaded::Tables(reports))
@@ -135,7 +140,7 @@ impl Modelling<'_> {
 
     /// Keys a fact again, and reads nothing of its source.
     pub fn tend_only(&self, flow: &Flow) -> Result<Loaded> {
-        self.tend(flow, false)?;
+        self.tend(flow, false, None)?;
         let flows: Vec<_> = model(flow).roles().iter().map(|role| role.flow.as_str()).collect();
         Ok(Loaded::Tables(self.reports(flow, &flows.join(", "))))
     }

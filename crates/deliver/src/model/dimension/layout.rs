@@ -5,7 +5,7 @@ use towpath_core::{Column, Error, Limits, Result, Table, TableName, Type, Zone};
 
 use super::{Dimension, Form, notes_table};
 use crate::model::Site;
-use crate::model::held::{columns, required};
+use crate::model::rows::{columns, required};
 use crate::model::screen::{check_names, named};
 
 pub const SEEN_AT: &str = "_seen_at";

@@ -5,7 +5,8 @@ use towpath_core::{Column, ColumnView, Comparison, Filter, Result, Spool, Table,
 use super::layout::{MOVES_FROM, REVISION};
 use super::{Dimension, Form, notes_table};
 use crate::model::Site;
-use crate::model::held::{Groups, by_key, columns};
+use crate::model::held::{Groups, by_key};
+use crate::model::rows::columns;
 
 /// Some members' versions.
 pub struct Versions<'a> {
@@ -37,7 +38,7 @@ impl Dimension {
     }
 
     /// Whether a key that no member has makes one. Otherwise it takes key 0 until its member comes.
-    pub(in crate::model) fn infers(&self) -> bool {
+    pub fn infers(&self) -> bool {
         !matches!(self.form, Form::Mini(_))
     }
 

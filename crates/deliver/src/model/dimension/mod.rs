@@ -4,8 +4,9 @@ mod keys;
 mod layout;
 mod lookup;
 mod members;
-mod mini;
+
 mod output;
+mod pattern;
 mod settings;
 mod stored;
 mod timeline;
@@ -15,16 +16,16 @@ use towpath_core::{Changes, Column, ColumnView, Error, Result, Spool, Table, Tab
 
 pub use settings::{Band, Dimension, Form, Keys, Names};
 
-use super::fact::mirror;
-use super::held::{by_key, columns, numbers, unify};
-use super::screen::{Duplicates, Rules, named};
+use super::combinations::check_kept;
+use super::held::by_key;
+use super::rows::{numbers, unify};
+use super::screen::Duplicates;
 use super::site::Shape;
 use super::{Incoming, Site, Written, hidden, suffixed};
 use keys::Issuer;
-use layout::{Calendar, Layout, Pick, REVISION};
+use layout::{Calendar, Layout, Pick};
 use members::{Load, Members};
 use output::Output;
-use stored::Stored;
 
 pub fn notes_table(to: &TableName) -> TableName {
     hidden("seen", to)
@@ -49,52 +50,9 @@ impl Dimension {
         Calendar { zone: site.zone, is_zipper: self.zipper }
     }
 
-    pub(super) fn rules(&self, table: &Table) -> Rules {
-        Rules {
-            required: [&table.key[..], self.effective.as_slice()].concat(),
-            times: Vec::from_iter(self.effective.clone()),
-        }
-    }
-
-    pub(super) fn indexes(&self, site: &Site) -> Vec<(TableName, Vec<String>)> {
-        let (natural, notes) = (site.star.source.key.clone(), notes_table(&site.to));
-        let mut indexes = vec![
-            (self.versions_table(&site.to), natural.clone()),
-            (notes.clone(), natural.clone()),
-            (notes, vec![REVISION.to_owned()]),
-        ];
-        indexes.extend((self.form == Form::History).then(|| (site.to.clone(), natural)));
-        indexes
-    }
-
-    /// Takes rows as the source has them.
-    pub(super) fn load(&self, mut incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
-        if let Some(name) = &self.deleted {
-            let (mut table, at) = (incoming.rows.table().clone(), named(incoming.rows.table(), name)?);
-            if !(table.columns[at].ty == Type::Bool || table.columns[at].ty.is_integer()) {
-                table.columns[at] = table.columns[at].retyped(Type::Bool);
-                incoming.rows = incoming.rows.conformed(table)?;
-                incoming.rows.batches().try_for_each(|batch| {
-                    match batch?.1.flaws.iter().find(|flaw| flaw.column == Some(at)) {
-                        Some(flaw) => Err(Error::failed(format!("`{name}` must be true or false: {}", flaw.reason))
-                            .hint("make it so in `select`")),
-                        None => Ok(()),
-                    }
-                })?;
-            }
-        }
-        let Form::Mini(bands) = &self.form else { return self.deliver(incoming, site) };
-        let combinations;
-        (incoming.rows, combinations) = mini::combine(self, bands, &incoming.rows, site)?;
-        Ok([combinations].into_iter().chain(self.deliver(incoming, site)?).collect())
-    }
-
     /// Takes rows as the table of the versions has them.
     pub(super) fn deliver(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
-        if !(self.infers() || site.is_blank || site.store.describe(&site.to)?.is_some()) {
-            return Err(Error::failed(format!("{} is gone, and its members' rows refer to it", site.to))
-                .hint("restore it, or start anew with --full-refresh --drop-history"));
-        }
+        check_kept(&site.to, site)?;
         let tracking_its_key =
             matches!(self.form, Form::Mini(_)).then(|| Self { track: vec![self.key_name(&site.to)], ..self.clone() });
         tracking_its_key.as_ref().unwrap_or(self).revise(incoming, false, site)
@@ -122,11 +80,7 @@ impl Dimension {
         }
         site.is_adopted.then(|| self.find_last_keys(site)).transpose()?;
         let star = site.star.clone();
-        // A run with no date is for the day before it, so a run for that day is not late, but the next.
-        let follows = star
-            .last_undated
-            .filter(|&last| is_dated && time <= last && site.zone.day_of(time) + 1 >= site.zone.day_of(last));
-        let (time, is_dated) = follows.map_or((time, is_dated), |last| (last + 1, false));
+        let (time, is_dated) = site.dating(time, is_dated);
         let is_late = is_dated && star.latest.is_some_and(|latest| time < latest);
         (!infers && site.findings.is_none())
             .then(|| first_layout.check_history(is_late && self.effective.is_none(), site))
@@ -192,18 +146,8 @@ impl Dimension {
             _ => {}
         }
         if !infers {
-            let slot = calendar.slot(time);
-            let at = star.reads.partition_point(|&read| read <= slot);
-            if is_whole
-                && self.effective.is_none()
-                && star.reads[..at].last().is_none_or(|&last| site.zone.day_of(last) != site.zone.day_of(slot))
-            {
-                star.reads.insert(at, slot);
-            }
             let has_read = is_whole || !rows.is_empty();
             if has_read {
-                (star.latest, star.last_dated) = (star.latest.max(Some(time)), is_dated.then_some(time));
-                star.last_undated = star.last_undated.max((!is_dated).then_some(time));
                 star.tracked = layout
                     .picked()
                     .filter(|(.., pick)| *pick == Pick::Own)
@@ -215,6 +159,9 @@ impl Dimension {
                     (layout.source.column_names().map(str::to_owned).collect(), site.model.recipe());
             }
             (star.source, star.is_torn) = (Shape::of(&layout.source), false);
+            has_read.then(|| {
+                site.note_read(time, is_dated, (is_whole && self.effective.is_none()).then(|| calendar.slot(time)))
+            });
         }
         for (kind, rows) in
             ["missing", "extra", "changed"].into_iter().zip(output.spools.touched.take().into_iter().flatten())
@@ -241,44 +188,6 @@ impl Dimension {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn verify(&self, incoming: Incoming, site: &mut Site) -> Result<()> {
-        let source = site.star.source.table(&site.to);
-        let (calendar, key) = (self.calendar(site), self.key_name(&site.to));
-        let bare = Self { form: self.form.clone(), names: self.names.clone(), ..Self::default() };
-        let layout = Layout::new(&bare, &source, &site.to, calendar)?;
-        let stored = site.read(layout.versions.clone(), None)?;
-        let natural = Table { columns: columns(stored.table(), &source.key)?, ..source };
-        let mut broken = [site.spool(natural.clone()), site.spool(natural.clone())];
-        by_key(&[&stored], &natural.columns, |held, groups| {
-            let (stored, mut versions, mut rows) =
-                (Stored::new(self, &key, calendar, held), Vec::new(), [Vec::new(), Vec::new()]);
-            for group in groups.iter() {
-                stored.read(group, &mut versions);
-                let is_backwards =
-                    versions.iter().any(|keyed| keyed.version.to.is_some_and(|to| to <= keyed.version.from));
-                let overlaps =
-                    versions.windows(2).any(|pair| pair[0].version.to.is_none_or(|to| to > pair[1].version.from));
-                let is_current_wrong = versions
-                    .iter()
-                    .rev()
-                    .enumerate()
-                    .any(|(at, keyed)| keyed.is_current && (at > 0 || keyed.version.to.is_some()));
-                rows[0].extend((is_backwards || overlaps).then_some(group[0]));
-                rows[1].extend(is_current_wrong.then_some(group[0]));
-            }
-            broken.iter_mut().zip(&rows).try_for_each(|(spool, rows)| held.copy(rows, spool))
-        })?;
-        ["overlap", "current"].into_iter().zip(broken).for_each(|(kind, rows)| site.find(kind, rows));
-
-        let is_same = |findings: &[super::Finding]| findings.iter().all(|finding| finding.rows.is_empty());
-        let written = self.load(incoming, site)?;
-        let members =
-            written.into_iter().find(|table| self.form == Form::History && table.rows.table().name == site.to);
-        members
-            .filter(|_| site.findings.as_deref().is_some_and(is_same))
-            .map_or(Ok(()), |table| mirror::verify(table.rows, site))
     }
 }
 

@@ -8,7 +8,8 @@ use super::layout::{Calendar, EXACT_AT, Fill, Layout, MOVES_FROM, Pick, REVISION
 use super::stored::Keyed;
 use super::timeline::{Change, Note, Version};
 use super::{Dimension, Form};
-use crate::model::held::{Held, Row, numbers, push_all};
+use crate::model::held::{Held, Row};
+use crate::model::rows::{numbers, push_all};
 use crate::model::{Site, Written};
 
 /// Where a member's picks start.

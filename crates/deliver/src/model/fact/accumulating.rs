@@ -7,7 +7,8 @@ use towpath_core::{BATCH_ROWS, Changes, Column, Result, Table, Type};
 use super::events::{Group, Summary, Summing};
 use super::{Accumulating, LagUnit};
 use crate::model::Site;
-use crate::model::held::{Held, Row, columns, numbers};
+use crate::model::held::{Held, Row};
+use crate::model::rows::{columns, numbers};
 use crate::model::screen::named;
 
 impl Accumulating {

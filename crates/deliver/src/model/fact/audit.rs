@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use towpath_core::{Changes, Column, Result, Table, TableName, Type, text};
 
-use crate::model::held::{numbers, required};
+use crate::model::rows::{numbers, required};
 use crate::model::{Site, Written, suffixed};
 
 pub const AUDIT_KEY: &str = "audit_key";
@@ -52,7 +52,7 @@ impl Audit {
             arrays.into_iter().collect::<Result<_>>()?,
         )?))?;
         // The rows of loads that were killed half-way.
-        let mut void = site.spool(super::mirror::keys(row.table()));
+        let mut void = site.spool(crate::model::mirror::keys(row.table()));
         let keys = site
             .star
             .void

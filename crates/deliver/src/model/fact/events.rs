@@ -3,9 +3,10 @@
 use hashbrown::HashSet;
 use towpath_core::{Result, Spool, Table};
 
-use super::mirror::Difference;
 use crate::model::Site;
-use crate::model::held::{Held, Row, by_key, columns, unify};
+use crate::model::held::{Held, Row, by_key};
+use crate::model::mirror::Difference;
+use crate::model::rows::{columns, unify};
 
 /// One group's events.
 pub struct Group {
@@ -61,8 +62,14 @@ pub fn summarise(
     unify(&mut [fresh, &mut stored, replaced, removed]);
     let (events, table) = (fresh.table().clone(), summary.table(fresh.table(), at, site)?);
     let (by, key) = (columns(&events, summary.by())?, columns(&events, &events.key)?);
-    let mut summing =
-        Summing { removed: site.spool(super::mirror::keys(&table)), rows: site.spool(table), site, events, at, is_all };
+    let mut summing = Summing {
+        removed: site.spool(crate::model::mirror::keys(&table)),
+        rows: site.spool(table),
+        site,
+        events,
+        at,
+        is_all,
+    };
     by_key(&[fresh, &stored, replaced], &by, |held, groups| {
         let (ids, times, ranks) = (held.ids(&key)?, held.times(at, site.zone)?, held.ranks(&key)?);
         let mut groups = groups.iter().filter_map(|rows| {

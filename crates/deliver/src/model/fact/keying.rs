@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use towpath_core::{Changes, Column, ColumnView, Error, Result, Spool, Table, Type, Zone, names};
 
 use super::Role;
-use crate::model::held::{ids, push_all};
+use crate::model::rows::{ids, push_all};
 use crate::model::screen::{check_time, named};
 use crate::model::site::Keyed;
 use crate::model::{Dimension, Site};
@@ -37,7 +37,7 @@ impl Clock<'_> {
 pub struct Lookup<'a> {
     pub role: &'a Role,
     pub clock: Option<Clock<'a>>,
-    pub dimension: Dimension,
+    pub dimension: &'a Dimension,
     pub site: Site<'a>,
 }
 
@@ -50,7 +50,8 @@ pub struct Found {
 
 impl<'a> Lookup<'a> {
     pub fn new(role: &'a Role, clock: Option<Clock<'a>>, facts: &'a Site) -> Result<Self> {
-        let (dimension, site) = facts.store.dimension(&role.flow)?;
+        let site = facts.store.site(&role.flow)?;
+        let dimension = site.model.dimension().expect("a role that is looked up is a dimension's");
         let own = role.at.as_deref().map(|column| Clock { column, is_day_end: false, zone: facts.zone });
         Ok(Self { role, clock: own.or(clock), dimension, site })
     }

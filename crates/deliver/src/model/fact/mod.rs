@@ -4,24 +4,26 @@ mod accumulating;
 mod audit;
 mod events;
 mod keying;
-pub mod mirror;
+mod pattern;
 mod periodic;
 mod settings;
+mod stamps;
 mod upkeep;
 
-use towpath_core::{Column, Error, Result, Spool, Table, TableName, Type};
+use towpath_core::{Column, Result, Spool, Table, Type};
 
-pub use audit::audit_table;
-pub use settings::{Accumulating, Every, Fact, Grain, Lag, LagUnit, Measure, Periodic, Role};
+pub use audit::AUDIT_KEY;
+pub use settings::{Accumulating, Every, Fact, Grain, Junk, Lag, LagUnit, Measure, Periodic, Role, RoleKind};
 
-use super::held::{by_key, numbers, push_all};
-use super::screen::{Rules, check_names, named};
+use super::held::by_key;
+use super::mirror::Mirror;
+use super::rows::{numbers, push_all};
+use super::screen::check_names;
 use super::site::Shape;
-use super::{Incoming, Site, Written, hidden};
-use audit::{AUDIT_KEY, Audit};
+use super::{Incoming, Pattern, Site, Written};
+use audit::Audit;
 use events::Summary;
 use keying::{Clock, Lookup};
-use mirror::Mirror;
 
 /// The last day that a periodic snapshot is to have. It never goes back.
 fn horizon(site: &Site) -> i64 {
@@ -38,8 +40,8 @@ impl Fact {
         Some((summary, self.at.as_deref()?))
     }
 
-    pub fn main_table(&self, to: &TableName) -> TableName {
-        if self.grain == Grain::Transaction { to.clone() } else { hidden("events", to) }
+    fn lookups(&self) -> impl Iterator<Item = &Role> {
+        self.roles.iter().filter(|role| role.kind == RoleKind::Member)
     }
 
     /// That of the fact table's own rows.
@@ -57,46 +59,12 @@ impl Fact {
         Some(site.zone.start_of(site.provenance.business_date + 1 - i64::from(self.retention?)))
     }
 
-    pub(super) fn rules(&self, table: &Table) -> Result<Rules> {
-        let Some((summary, at)) = self.summary() else {
-            return Ok(Rules {
-                required: table.key.clone(),
-                times: self.at.iter().chain(self.roles.iter().flat_map(|role| &role.at)).cloned().collect(),
-            });
-        };
-        if let Grain::Accumulating(Accumulating { step, .. }) = &self.grain {
-            named(table, step)?;
-        }
-        let by = summary.by().iter().map(|name| named(table, name)).collect::<Result<Vec<_>>>()?;
-        if !table.key.is_empty() && table.key_positions().iter().all(|at| by.contains(at)) {
-            return Err(Error::usage(format!(
-                "the key ({}) allows only one event for each `by`, so earlier ones would be lost",
-                table.key.join(", ")
-            ))
-            .hint(
-                "`key` tells one event from another; for a table whose rows change, load its changelog and read that",
-            ));
-        }
-        Ok(Rules { required: [&table.key[..], summary.by(), &[at.to_owned()]].concat(), times: vec![at.to_owned()] })
-    }
-
-    pub(super) fn indexes(&self, site: &Site) -> Vec<(TableName, Vec<String>)> {
-        let time = self
-            .partition
-            .clone()
-            .into_iter()
-            .chain(self.retention.and(self.clock(site)).map(|clock| clock.column.to_owned()));
-        let own = self.roles.iter().map(|role| role.by.clone()).chain(time.map(|name| vec![name]));
-        let events = self.summary().map(|(summary, _)| (self.main_table(&site.to), summary.by().to_vec()));
-        own.map(|columns| (site.to.clone(), columns)).chain(events).collect()
-    }
-
     fn has_new_periods(&self, site: &Site) -> bool {
         matches!(&self.grain, Grain::Periodic(own) if site.star.horizon.map(|day| own.every.period(day)) != Some(own.every.period(horizon(site))))
     }
 
     /// Whether its snapshot needs work with no new events.
-    pub(super) fn is_behind(&self, site: &Site) -> bool {
+    fn is_behind(&self, site: &Site) -> bool {
         self.summary().is_some()
             && (site.is_thorough || self.has_new_periods(site) || site.star.recipe != site.model.recipe())
     }
@@ -120,6 +88,7 @@ impl Fact {
     }
 
     fn with_day(&self, rows: Spool, site: &Site) -> Result<Spool> {
+        let rows = self.with_stamps(rows, site)?;
         let Some((name, clock)) = self.partition.as_ref().zip(self.clock(site)) else { return Ok(rows) };
         rows.with_column(Column::new(name, Type::Date), |_, batch| {
             let time = clock.reader(batch, rows.table())?;
@@ -134,12 +103,12 @@ impl Fact {
         let Some((summary, at)) = self.summary() else {
             incoming.rows = self.with_day(incoming.rows, site)?;
             let cutoff = self.at.as_deref().zip(self.cutoff(site));
-            let difference = Mirror { order: &self.order, cutoff, wants_replaced: false }.difference(incoming, site)?;
+            let difference = Mirror { order: &self.order, cutoff, ..Mirror::default() }.difference(incoming, site)?;
             site.star.source = source;
             return Ok((None, self.merge(difference.fresh, Some(difference.removed))));
         };
         let mut difference =
-            Mirror { order: &self.order, cutoff: None, wants_replaced: true }.difference(incoming, site)?;
+            Mirror { order: &self.order, wants_replaced: true, ..Mirror::default() }.difference(incoming, site)?;
         let is_all = site.is_thorough || site.star.is_torn || site.star.recipe != site.model.recipe();
         let (rows, mut removed) =
             events::summarise(summary, &mut difference, at, is_all || self.has_new_periods(site), is_all, site)?;
@@ -156,7 +125,8 @@ impl Fact {
         Ok((Some(Written::merge(difference.fresh, Some(difference.removed))), facts))
     }
 
-    pub(super) fn load(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
+    /// Takes rows that have their junk dimensions' keys.
+    fn deliver(&self, incoming: Incoming, site: &mut Site) -> Result<Vec<Written>> {
         let mut audit = Audit::default();
         for batch in incoming.rows.batches() {
             let batch = batch?.1;
@@ -166,8 +136,7 @@ impl Fact {
         let (events, mut facts) = self.changes(incoming, site)?;
         facts.rows = self.by_day(facts.rows)?;
         let added: Vec<_> = self
-            .roles
-            .iter()
+            .lookups()
             .map(|role| role.column.as_str())
             .chain([AUDIT_KEY])
             .map(|name| Column::new(name, Type::Int64))
@@ -175,7 +144,7 @@ impl Fact {
         let table = Table { columns: [&facts.rows.table().columns[..], &added].concat(), ..facts.rows.table().clone() };
         check_names(&table, "give one of them another name, the source's with `select`")?;
         let (mut keys, mut marks) = (Vec::new(), Vec::new());
-        for role in &self.roles {
+        for role in self.lookups() {
             let lookup = Lookup::new(role, self.clock(site), site)?;
             marks.push((role.column.clone(), lookup.mark()));
             let found = lookup.keys(&facts.rows, site, true)?;
@@ -223,23 +192,5 @@ impl Fact {
             held.copy(&Vec::from_iter(groups.iter().flatten().copied()), &mut sorted)
         })?;
         Ok(sorted)
-    }
-
-    pub(super) fn verify(&self, incoming: Incoming, site: &mut Site) -> Result<()> {
-        // The table is judged as of its last run.
-        site.provenance.today = site.star.horizon.unwrap_or(site.provenance.today);
-        if let Some((cutoff, days)) = site.star.cutoff.zip(self.retention) {
-            site.provenance.business_date = site.zone.day_of(cutoff) - 1 + i64::from(days);
-        }
-        let (events, facts) = self.changes(incoming, site)?;
-        if events.is_some_and(|events| events.rows.is_empty() && events.removals.is_none_or(|rows| rows.is_empty())) {
-            mirror::verify(facts.rows, site)?;
-        }
-        for role in &self.roles {
-            let Some(wrong) = self.wrong_keys(role, site, false)? else { continue };
-            site.find("orphan", wrong.orphans);
-            site.find("miskeyed", wrong.moved);
-        }
-        Ok(())
     }
 }

@@ -8,7 +8,8 @@ use towpath_core::{BATCH_ROWS, Cells, Changes, Column, ColumnBuilder, Error, Res
 use super::events::{Group, Summary, Summing};
 use super::{Every, Measure, Periodic};
 use crate::model::Site;
-use crate::model::held::{Held, Row, Values, columns, numbers, required};
+use crate::model::held::{Held, Row, Values};
+use crate::model::rows::{columns, numbers, required};
 use crate::model::screen::named;
 
 pub const PERIOD: &str = "period";

@@ -5,6 +5,7 @@ pub struct Fact {
     /// The column that says when a row happened. With none, each row has its members' last versions.
     pub at: Option<String>,
     pub roles: Vec<Role>,
+    pub junk: Vec<Junk>,
     pub grain: Grain,
     /// Of two rows with one key, the one that is greater in these columns counts.
     pub order: Vec<String>,
@@ -24,6 +25,23 @@ pub struct Role {
     pub by: Vec<String>,
     /// In place of the fact's.
     pub at: Option<String>,
+    pub kind: RoleKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum RoleKind {
+    Member,
+    /// The key follows from a time, with no lookup.
+    Day,
+    Time(crate::model::TimeUnit),
+}
+
+/// Flags that a fact keeps in a table of their combinations.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Junk {
+    pub column: String,
+    pub table: String,
+    pub flags: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

@@ -4,9 +4,9 @@ use arrow::array::RecordBatch;
 use towpath_core::{Changes, Column, ColumnView, Comparison, Filter, Result, Spool, Table, Type, names};
 
 use super::keying::{Lookup, UNSEEN};
-use super::mirror::keys;
 use super::{Fact, Role};
-use crate::model::held::{columns, numbers};
+use crate::model::mirror::keys;
+use crate::model::rows::{columns, numbers};
 use crate::model::site::Keyed;
 use crate::model::{Site, Written};
 
@@ -32,7 +32,7 @@ impl Fact {
         Ok(table)
     }
 
-    pub(in crate::model) fn tend(&self, site: &mut Site) -> Result<()> {
+    pub(super) fn keep_up(&self, site: &mut Site) -> Result<()> {
         let cutoff = self.cutoff(site);
         if let Some((clock, cutoff)) = self.clock(site).zip(cutoff).filter(|_| site.star.cutoff != cutoff) {
             let (like, filter) = (
@@ -51,7 +51,7 @@ impl Fact {
                 written.removals.as_ref().is_some_and(|rows| !rows.is_empty()).then_some(written),
             ))?;
         }
-        for role in &self.roles {
+        for role in self.lookups() {
             let Some(Wrong { moved, mark, .. }) = self.wrong_keys(role, site, true)? else { continue };
             site.star.keyed.insert(role.column.clone(), mark);
             let note = format!("{} got another `{}`", names::counted(moved.rows(), "row"), role.column);

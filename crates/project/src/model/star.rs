@@ -1,17 +1,14 @@
 //! The settings of `dimension` and `fact`, as they are written.
 
-use indexmap::IndexMap;
 use serde::Deserialize;
 use towpath_core::{Error, Result, names};
 use towpath_deliver::model::{
-    Accumulating, Band, Dimension, Every, Fact, Form, Grain, Keys, Lag, LagUnit, Measure, Names, Periodic, Role,
+    Accumulating, Band, Dimension, Every, Fact, Form, Grain, Junk, Keys, Lag, LagUnit, Measure, Names, Periodic, Role,
+    RoleKind,
 };
 
+use super::{List, Named};
 use crate::capture::duration;
-use crate::yaml::Short;
-
-type List = Short<Vec<String>>;
-type Named<T> = IndexMap<String, T>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -85,6 +82,7 @@ impl DimensionEntry {
 pub struct FactEntry {
     at: Option<String>,
     dimensions: Named<RoleEntry>,
+    junk: Named<List>,
     periodic: Option<PeriodicEntry>,
     accumulating: Option<AccumulatingEntry>,
     order: List,
@@ -166,11 +164,16 @@ impl FactEntry {
             flow: own.flow.clone(),
             by: own.by.0.clone(),
             at: own.at.clone(),
+            kind: RoleKind::Member,
         };
         let roles: Vec<_> = self.dimensions.iter().map(role).collect();
         let groups = self.periodic.iter().map(|own| &own.by.0).chain(self.accumulating.iter().map(|own| &own.by.0));
-        if groups.chain(roles.iter().map(|role| &role.by)).any(Vec::is_empty) {
-            return Err(Error::usage("`by` needs a column"));
+        if groups
+            .chain(roles.iter().map(|role| &role.by))
+            .chain(self.junk.values().map(|flags| &flags.0))
+            .any(Vec::is_empty)
+        {
+            return Err(Error::usage("`by` and `junk` need a column"));
         }
         if self.at.is_none() && (grain != Grain::Transaction || self.partition.is_some() || self.retention.is_some()) {
             return Err(Error::usage("this fact needs `at`, the column that says when a row happened"));
@@ -182,6 +185,19 @@ impl FactEntry {
                 .ok_or_else(|| Error::usage("`retention` is in whole days, such as 400d"))
         };
         let (at, order, partition) = (self.at.clone(), self.order.0.clone(), self.partition.clone());
-        Ok(Fact { at, roles, grain, order, partition, retention: self.retention.as_ref().map(days).transpose()? })
+        let junk = |(column, flags): (&String, &List)| Junk {
+            column: column.clone(),
+            table: format!("dim_{}", column.strip_suffix("_key").unwrap_or(column)),
+            flags: flags.0.clone(),
+        };
+        Ok(Fact {
+            at,
+            roles,
+            junk: self.junk.iter().map(junk).collect(),
+            grain,
+            order,
+            partition,
+            retention: self.retention.as_ref().map(days).transpose()?,
+        })
     }
 }

@@ -2,7 +2,8 @@
 
 use towpath_core::{Changes, Op, Result, Spool, Table};
 
-use crate::model::held::{Row, by_key, columns, unify};
+use crate::model::held::{Row, by_key};
+use crate::model::rows::{columns, unify};
 use crate::model::screen::{Duplicates, named};
 use crate::model::{Incoming, Site};
 
@@ -21,6 +22,8 @@ pub struct Mirror<'a> {
     pub wants_replaced: bool,
     /// A column, and the instant before which a row is as good as gone.
     pub cutoff: Option<(&'a str, i64)>,
+    /// A whole read is that of the groups that this has the keys of.
+    pub within: Option<&'a Spool>,
 }
 
 impl Mirror<'_> {
@@ -47,7 +50,11 @@ impl Mirror<'_> {
         }
         // A log tells only of rows that have changed.
         let is_blind = !(is_read || is_whole || self.wants_replaced) && self.order.is_empty();
-        let mut stored = if is_blind { rows.sibling() } else { site.read(like, (!is_whole).then_some((&rows, &key)))? };
+        let mut stored = match is_whole {
+            true => site.read_among(like, self.within)?,
+            false if is_blind => rows.sibling(),
+            false => site.read(like, Some((&rows, &key)))?,
+        };
         unify(&mut [&mut rows, &mut stored]);
         let table = rows.table();
         let (key, order) = (columns(table, &key)?, columns(table, self.order)?);

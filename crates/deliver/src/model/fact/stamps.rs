@@ -1,0 +1,57 @@
+//! The keys that a fact gets with no lookup: those of days, of times of day, and of combinations of its flags.
+
+use towpath_core::{Column, Result, Spool, Table, Type};
+
+use super::{Fact, Junk, RoleKind};
+use crate::model::combinations::Combining;
+use crate::model::rows::numbers;
+use crate::model::screen::{check_time, named};
+use crate::model::{Band, Calendar, Site, Written};
+
+impl Fact {
+    /// Adds the keys of its calendars and clocks. A row with no time has none.
+    pub(super) fn with_stamps(&self, mut rows: Spool, site: &Site) -> Result<Spool> {
+        for role in self.roles.iter().filter(|role| role.kind != RoleKind::Member) {
+            let (table, zone) = (rows.table().clone(), site.zone);
+            let at = named(&table, &role.by[0])?;
+            let is_clock = table.columns[at].ty == Type::Time && role.kind != RoleKind::Day;
+            (!is_clock).then(|| check_time(&table, &role.by[0])).transpose()?;
+            rows = rows.with_column(Column::new(&role.column, Type::Int32), |_, batch| {
+                let view = towpath_core::ColumnView::new(batch.column(at), table.columns[at].ty);
+                let key = |row| {
+                    let (clock, is_local) = if is_clock {
+                        (view.ordinal(row).filter(|_| !view.is_null(row))?, true)
+                    } else {
+                        towpath_core::clock_reading(&view, row)?
+                    };
+                    let clock = if is_local { clock } else { clock + zone.offset_at(clock) };
+                    Some(if let RoleKind::Time(unit) = role.kind {
+                        unit.key(clock)
+                    } else {
+                        Calendar::key(clock.div_euclid(towpath_core::text::times::DAY))
+                    })
+                };
+                numbers(Type::Int32, (0..batch.num_rows()).map(key))
+            })?;
+        }
+        Ok(rows)
+    }
+
+    /// Puts a key in the place of each set of flags. Also returns the combinations that are new.
+    pub(super) fn without_flags(&self, mut rows: Spool, site: &mut Site) -> Result<(Spool, Vec<Written>)> {
+        let mut written = Vec::new();
+        for Junk { column, table, flags } in &self.junk {
+            let source = rows.table();
+            let places = flags.iter().map(|name| named(source, name)).collect::<Result<Vec<_>>>()?;
+            let stays = |at: &usize| !places.contains(at) || source.key_positions().contains(at);
+            let kept: Table = source.project(&Vec::from_iter((0..source.columns.len()).filter(stays)));
+            let bands: Vec<_> = flags.iter().map(|name| Band { column: name.clone(), bounds: Vec::new() }).collect();
+            let combining =
+                Combining { table: site.to.sibling(table), key: column, bands: &bands, kept, deleted: None };
+            let new;
+            (rows, new) = combining.combine(&rows, site)?;
+            written.push(new);
+        }
+        Ok((rows, written))
+    }
+}
