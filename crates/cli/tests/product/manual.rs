@@ -66,7 +66,7 @@ fn example(name: &str) -> Dir {
         dir.ok(&format!("check --project {name}"));
         dir.ok(&format!("run --project {name}"));
     }
-    // The first move came before this project's first run, so it has never seen where that customer was.
+    // Customer 1 moved before this project's first run, so the two stars would place those orders differently.
     dir.sqlite("shop/shop.db", "delete from orders where customer_id = 1 or id % 7 = 0; update orders set customer_id = 2, total = 1 where id % 11 = 0");
     dir.ok("run --project shop");
     dir.ok(&format!("run --project {name}"));

@@ -31,7 +31,7 @@ pub use vault::{EFFECTIVE_FROM, LOAD_DATE, Part, Satellite, Vault, hash_key};
 const NAME_BYTES: usize = 63;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-#[expect(clippy::large_enum_variant, reason = "a flow has one, behind a pointer")]
+
 pub enum Model {
     Dimension(Dimension),
     Fact(Fact),

@@ -39,29 +39,15 @@ impl Project {
     pub(crate) fn relate_flows(&mut self) -> Result<()> {
         let about = |flow: &Flow, error: Error| error.about(format_args!("flow `{}`", flow.name));
         // Satellites have their hash keys before a point-in-time table asks for them.
-        for are_late in [false, true] {
-            for at in 0..self.flows.len() {
-                let mut flow = self.flows[at].clone();
-                if matches!(flow.unsettled, Unsettled::Pit(_)) == are_late {
-                    let more = self.relate(&mut flow).map_err(|error| about(&flow, error))?;
-                    self.flows[at] = flow;
-                    self.flows.extend(more);
-                }
-                if !are_late {
-                    self.check_writers(&self.flows[at]).map_err(|error| about(&self.flows[at], error))?;
-                }
-            }
-            if !are_late {
-                self.flows
-                    .iter_mut()
-                    .filter(|flow| !matches!(flow.unsettled, Unsettled::Pit(_)))
-                    .for_each(|flow| flow.unsettled = Unsettled::Nothing);
-            }
-            if self.flows.iter().all(|flow| flow.unsettled == Unsettled::Nothing) {
-                break;
-            }
+        let (pits, others): (Vec<_>, Vec<_>) =
+            (0..self.flows.len()).partition(|&at| matches!(self.flows[at].unsettled, Unsettled::Pit(_)));
+        for at in others.into_iter().chain(pits) {
+            let mut flow = self.flows[at].clone();
+            let more = self.relate(&mut flow).map_err(|error| about(&flow, error))?;
+            self.flows[at] = flow;
+            self.flows.extend(more);
         }
-        Ok(())
+        self.flows.iter().try_for_each(|flow| self.check_writers(flow).map_err(|error| about(flow, error)))
     }
 
     /// Only a hub or a link may have several flows.
@@ -70,20 +56,29 @@ impl Project {
         let may_share = |other: &Flow| {
             model.only_adds() && other.strategy.model().is_some_and(|other| other.word() == model.word())
         };
-        match self
-            .flows
-            .iter()
-            .find(|other| other.name != flow.name && is_same_table(&other.to, &flow.to) && !may_share(other))
-        {
-            Some(other) => Err(Error::usage(format!(
-                "`{}` writes {} too, and this {} has one flow",
-                other.name,
-                flow.to.label(),
-                model.word()
-            ))
-            .hint("list several sources in one `from`, or join them in `select`")),
-            None => Ok(()),
+        let tables = |flow: &Flow| {
+            let sides = flow.strategy.model().into_iter().flat_map(|model| model.companions(&flow.to.name));
+            Vec::from_iter(sides.map(|name| Reference { name, ..flow.to.clone() }).chain([flow.to.clone()]))
+        };
+        let own = tables(flow);
+        for other in self.flows.iter().filter(|other| other.name != flow.name && !may_share(other)) {
+            if let Some(shared) = tables(other).iter().rfind(|theirs| own.iter().any(|own| is_same_table(own, theirs)))
+            {
+                let hint = if shared.name == flow.to.name {
+                    "list several sources in one `from`, or join them in `select`"
+                } else {
+                    "give one of them another name"
+                };
+                return Err(Error::usage(format!(
+                    "`{}` writes {} too, and this {} has one flow",
+                    other.name,
+                    shared.label(),
+                    model.word()
+                ))
+                .hint(hint));
+            }
         }
+        Ok(())
     }
 
     /// The flow of some kind that has this name, or else writes a table of this name.
@@ -149,8 +144,11 @@ impl Project {
         role.flow.clone_from(&dimension.name);
         role.kind = match dimension.strategy.model().and_then(Model::derivation) {
             Some(Derivation::TimeOfDay(unit)) => RoleKind::Time(*unit),
-            Some(_) => RoleKind::Day,
-            None => return Ok(()),
+            Some(Derivation::Calendar(own)) => {
+                role.span = Some(own.span());
+                RoleKind::Day
+            }
+            _ => return Ok(()),
         };
         if role.by.len() > 1 || role.at.is_some() {
             Err(Error::usage(format!("`{}` takes one column of times in `by`, and no `at`", role.column)))
@@ -281,7 +279,6 @@ impl Project {
             missing: Missing::Delete,
             ..Strategy::of(Load::Upsert)
         };
-        flow.unsettled = Unsettled::Nothing;
         Ok(())
     }
 }

@@ -165,6 +165,7 @@ impl FactEntry {
             by: own.by.0.clone(),
             at: own.at.clone(),
             kind: RoleKind::Member,
+            span: None,
         };
         let roles: Vec<_> = self.dimensions.iter().map(role).collect();
         let groups = self.periodic.iter().map(|own| &own.by.0).chain(self.accumulating.iter().map(|own| &own.by.0));

@@ -1,4 +1,4 @@
-//! Dimensions and facts. The numbers in comments are those of the cases that other tools' users have reported.
+//! The warehouse's patterns. The numbers in comments are those of the cases that other tools' users have reported.
 
 /// Runs each case into each kind of target, from SQLite.
 macro_rules! into_each {
@@ -22,8 +22,11 @@ mod captured;
 mod dimensions;
 mod facts;
 mod lake_log;
+mod navigation;
+mod patterns;
 mod plain;
 mod property;
+mod property_of_patterns;
 
 use crate::capture::Site;
 

@@ -9,10 +9,10 @@ use fastrand::Rng;
 use super::plain::{self, Customer, Sale, Version, cell};
 use crate::capture::Site;
 
-const DAYS: i64 = 6;
+pub const DAYS: i64 = 6;
 const LAST_DAY: i64 = 34;
-const EVENTS: &str = "from: s.events, key: id, missing: keep";
-const DATED: &str = "effective: at, deleted: gone, order: seq";
+pub const EVENTS: &str = "from: s.events, key: id, missing: keep";
+pub const DATED: &str = "effective: at, deleted: gone, order: seq";
 
 fn project(site: &Site, every: &str) {
     let role = |name: &str| format!("{name}_key: {{flow: dim_{name}, by: customer}}");
@@ -40,6 +40,9 @@ fn project(site: &Site, every: &str) {
         ),
     ];
     site.flows(&flows.join("\n  "));
+}
+
+pub fn make_tables(site: &Site) {
     let columns = "city int, tier int, name int, born int, age int";
     site.write(&format!(
         "create table events (id int, at datetime, seq int, gone boolean, {columns}); create table daily (id integer primary key, {columns}); \
@@ -66,13 +69,14 @@ fn customer(random: &mut Rng, id: u32, hour: i64, seq: u32) -> Customer {
 }
 
 /// Inserts, updates and deletes some sales.
-fn trade(site: &Site, random: &mut Rng, sales: &mut BTreeMap<u32, Sale>) {
+fn trade(site: &Site, random: &mut Rng, sales: &mut BTreeMap<u32, Sale>, trades: &mut Vec<(u32, Option<Sale>)>) {
     let mut statements = Vec::new();
     for _ in 0..10 {
         let days = if random.u8(..6) == 0 { LAST_DAY + 5 } else { DAYS };
         let (id, hour) = (random.u32(..40), 6 * random.i64(0..4 * days));
         if random.u8(..5) == 0 {
             sales.remove(&id);
+            trades.push((id, None));
             statements.push(format!("delete from sales where id = {id}"));
             continue;
         }
@@ -80,6 +84,7 @@ fn trade(site: &Site, random: &mut Rng, sales: &mut BTreeMap<u32, Sale>) {
             ((random.u8(..8) > 0).then(|| random.u32(..10)), (random.u8(..8) > 0).then(|| random.i64(-50..100)));
         let sale = Sale { customer, account: random.u32(..10), hour, cents, step: random.u8(..3) };
         let row = format!("{}, {}, {}, {}, {}", sql(customer), sale.account, clock(hour), sql(cents), sale.step);
+        trades.push((id, Some(sale.clone())));
         statements.push(match sales.insert(id, sale) {
             Some(_) => format!("update sales set (customer, account, at, cents, step) = ({row}) where id = {id}"),
             None => format!("insert into sales values ({id}, {row})"),
@@ -88,7 +93,7 @@ fn trade(site: &Site, random: &mut Rng, sales: &mut BTreeMap<u32, Sale>) {
     site.write(&statements.join("; "));
 }
 
-fn hours(column: &str) -> String {
+pub fn hours(column: &str) -> String {
     format!("cast((date_part('epoch', {column}) - 1777564800) / 3600 as bigint)")
 }
 
@@ -98,7 +103,7 @@ fn local_hours(column: &str) -> String {
 }
 
 #[track_caller]
-fn expect(site: &Site, columns: &[&str], from: &str, mut rows: Vec<String>) {
+pub fn expect(site: &Site, columns: &[&str], from: &str, mut rows: Vec<String>) {
     let columns: Vec<_> = columns.iter().enumerate().map(|(at, column)| format!("{column} as c{at}")).collect();
     let found = site.dir.query(&format!("select {} from {from}", columns.join(", ")));
     let mut found: Vec<_> = found.lines().collect();
@@ -107,14 +112,14 @@ fn expect(site: &Site, columns: &[&str], from: &str, mut rows: Vec<String>) {
     assert_eq!(found, rows, "{from}");
 }
 
-type Members = BTreeMap<u32, Vec<Version>>;
+pub type Members = BTreeMap<u32, Vec<Version>>;
 
-fn members<T: PartialEq>(events: &[Customer], hours: i64, tracked: impl Fn(&Customer) -> T) -> Members {
+pub fn members<T: PartialEq>(events: &[Customer], hours: i64, tracked: impl Fn(&Customer) -> T) -> Members {
     let all = plain::timelines(events, hours).into_iter().map(|(id, own)| (id, plain::versions(&own, &tracked)));
     all.filter(|(_, versions)| !versions.is_empty()).collect()
 }
 
-fn live(members: Members) -> Members {
+pub fn live(members: Members) -> Members {
     members.into_iter().map(|(id, versions)| (id, plain::without_deletes(versions))).collect()
 }
 
@@ -147,7 +152,7 @@ fn version_of(members: &Members, id: Option<u32>, hour: i64) -> String {
     id.map_or(",1".to_owned(), |id| format!("{id},{}", members.get(&id).map_or(0, |own| plain::as_of(own, hour) + 1)))
 }
 
-fn compare(site: &Site, events: &[Customer], daily: &[Customer], sales: &BTreeMap<u32, Sale>, every: &str) {
+fn compare(site: &Site, Story { events, daily, sales, .. }: &Story, every: &str) {
     let (from, to, real) =
         (hours("valid_from"), hours("valid_to"), "where id is not null and cast(is_inferred as int) = 0");
     let version = |more: &[&'static str]| [&["id", "version", &from, &to, "cast(is_current as int)"], more].concat();
@@ -267,10 +272,19 @@ fn compare(site: &Site, events: &[Customer], daily: &[Customer], sales: &BTreeMa
     expect(site, &columns, &joined("steps", "mix"), expected.collect());
 }
 
-fn any_order_gives_the_same_tables(site: Site, every: &str) {
+/// All that the sources have held.
+pub struct Story {
+    pub events: Vec<Customer>,
+    pub daily: Vec<Customer>,
+    pub sales: BTreeMap<u32, Sale>,
+    /// Each write of a sale, in order.
+    pub trades: Vec<(u32, Option<Sale>)>,
+}
+
+/// Makes a story up, and runs the flows as its parts arrive. A run has about `commits` commits.
+pub fn tell(site: &Site, variant: u64, commits: u8) -> Story {
     let seed = std::env::var("TOWPATH_STAR_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut random = Rng::with_seed(seed * 100 + every.len() as u64);
-    project(&site, every);
+    let mut random = Rng::with_seed(seed * 100 + variant);
     let mut events = Vec::new();
     for seq in 0..90 {
         let (id, hour) = (random.u32(..8), 8 * random.i64(0..3 * DAYS));
@@ -290,7 +304,7 @@ fn any_order_gives_the_same_tables(site: Site, every: &str) {
     random.shuffle(&mut shuffled);
     let mut batches: Vec<_> = days.into_iter().zip(shuffled.chunks(15).map(<[_]>::to_vec)).collect();
     batches.push(batches[random.usize(..batches.len())].clone());
-    let mut kills = 0..6;
+    let (mut kills, mut trades) = (0..6, Vec::new());
     while let Some((day, batch)) = batches.pop() {
         let repeated = (0..3).map(|_| &batch[random.usize(..batch.len())]).collect::<Vec<_>>();
         let rows = batch.iter().chain(repeated).map(|event| {
@@ -303,12 +317,12 @@ fn any_order_gives_the_same_tables(site: Site, every: &str) {
             "delete from events; delete from daily; insert into events values {}{present}",
             rows.collect::<Vec<_>>().join(", ")
         ));
-        trade(&site, &mut random, &mut sales);
+        trade(site, &mut random, &mut sales, &mut trades);
         let mut run = site.dir.command(&format!("run --force --date 2026-05-{:02}", day + 1));
         if random.bool() && kills.next().is_some() {
             run.env(
                 "TOWPATH_FAILPOINT",
-                format!("{}:{}", ["before-commit", "after-commit"][random.usize(..2)], random.u8(1..22)),
+                format!("{}:{}", ["before-commit", "after-commit"][random.usize(..2)], random.u8(1..commits)),
             );
         }
         let output = crate::support::Output::from(run.output().unwrap());
@@ -319,8 +333,15 @@ fn any_order_gives_the_same_tables(site: Site, every: &str) {
             code => assert_eq!(code, Some(0), "{}", output.err),
         }
     }
+    Story { events, daily, sales, trades }
+}
+
+fn any_order_gives_the_same_tables(site: Site, every: &str) {
+    project(&site, every);
+    make_tables(&site);
+    let story = tell(&site, every.len() as u64, 22);
     site.dir.ok(&format!("run periods --date 2026-06-{:02}", LAST_DAY - 30));
-    compare(&site, &events, &daily, &sales, every);
+    compare(&site, &story, every);
     site.dir.ok("verify");
 }
 

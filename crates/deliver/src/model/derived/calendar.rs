@@ -122,6 +122,11 @@ impl Calendar {
         i64::from(date.year()) * 10_000 + i64::from(date.month() * 100 + date.day())
     }
 
+    /// Its first and last keys.
+    pub fn span(&self) -> (i64, i64) {
+        (Self::key(self.from.to_epoch_days().into()), Self::key(self.to.to_epoch_days().into()))
+    }
+
     pub fn days(&self, rows: &Spool, site: &Site) -> Result<Spool> {
         use Maker::{Number, Word};
         let holidays = if self.has_holidays { holidays(rows, site)? } else { HashMap::new() };

@@ -325,7 +325,10 @@ impl Hierarchy {
                 old,
                 &ends,
                 false,
-                |id, pairs, sum| Ok(known.extend(pairs.first().map(|first| (id, (sum, first.descendant))))),
+                |id, pairs, sum| {
+                    known.extend(pairs.first().map(|first| (id, (sum, first.descendant))));
+                    Ok(())
+                },
                 &hasher,
             )?;
         }

@@ -171,6 +171,16 @@ impl Fact {
             .extend((audit.inferred_members > 0).then(|| {
                 format!("it has inferred {}", towpath_core::names::counted(audit.inferred_members, "member"))
             }));
+        for role in &self.roles {
+            let count = role.strays(&facts.rows)?.rows();
+            facts.notes.extend((count > 0).then(|| {
+                format!(
+                    "`{}` does not reach the days of {}; widen its `from` and `to`",
+                    role.flow,
+                    towpath_core::names::counted(count, "fact")
+                )
+            }));
+        }
         if site.is_blank || facts.mode == towpath_core::Mode::Replace {
             site.star.keyed = marks.into_iter().collect();
             site.star.cutoff = self.cutoff(site);

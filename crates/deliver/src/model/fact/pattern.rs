@@ -1,6 +1,6 @@
 //! What a fact does as a flow's `load`.
 
-use towpath_core::{Error, Result, Table, TableName};
+use towpath_core::{Error, Result, Table, TableName, Type};
 
 use super::audit::audit_table;
 use super::{Accumulating, Fact, Grain, RoleKind};
@@ -58,21 +58,16 @@ impl Pattern for Fact {
 
     fn rules(&self, table: &Table) -> Result<Rules> {
         let Some((summary, at)) = self.summary() else {
-            return Ok(Rules {
-                required: table.key.clone(),
-                times: self
-                    .at
-                    .iter()
-                    .chain(self.roles.iter().flat_map(|role| {
-                        role.at.iter().chain(role.by.iter().filter(|name| {
-                            role.kind != RoleKind::Member
-                                && table.column(name).is_some_and(|column| column.ty == towpath_core::Type::Text)
-                        }))
-                    }))
-                    .cloned()
-                    .collect(),
-                is_keyless: false,
-            });
+            let is_text = |name: &&String| table.column(name).is_some_and(|column| column.ty == Type::Text);
+            let stamped = self
+                .roles
+                .iter()
+                .filter(|role| role.kind != RoleKind::Member)
+                .flat_map(|role| &role.by)
+                .filter(is_text);
+            let times =
+                self.at.iter().chain(self.roles.iter().flat_map(|role| &role.at)).chain(stamped).cloned().collect();
+            return Ok(Rules { required: table.key.clone(), times, is_keyless: false });
         };
         if let Grain::Accumulating(Accumulating { step, .. }) = &self.grain {
             named(table, step)?;
@@ -115,6 +110,13 @@ impl Pattern for Fact {
         let (events, facts) = self.changes(incoming, site)?;
         if events.is_some_and(|events| events.rows.is_empty() && events.removals.is_none_or(|rows| rows.is_empty())) {
             mirror::verify(facts.rows, site)?;
+        }
+        let stored = site.star.facts.table(&site.to);
+        for (role, at) in
+            self.roles.iter().filter_map(|role| Some((role, role.span.and(stored.position(&role.column))?)))
+        {
+            let keys = site.read(stored.project(&[&stored.key_positions()[..], &[at]].concat()), None)?;
+            site.find("orphan", role.strays(&keys)?);
         }
         for role in self.lookups() {
             let Some(wrong) = self.wrong_keys(role, site, false)? else { continue };

@@ -26,6 +26,9 @@ pub struct Role {
     /// In place of the fact's.
     pub at: Option<String>,
     pub kind: RoleKind,
+    /// The first and last keys of its calendar, which no fact depends on.
+    #[serde(skip)]
+    pub span: Option<(i64, i64)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

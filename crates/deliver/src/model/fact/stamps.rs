@@ -1,12 +1,26 @@
 //! The keys that a fact gets with no lookup: those of days, of times of day, and of combinations of its flags.
 
-use towpath_core::{Column, Result, Spool, Table, Type};
+use towpath_core::text::times::DAY;
+use towpath_core::{Column, ColumnView, Result, Spool, Table, Type, clock_reading};
 
-use super::{Fact, Junk, RoleKind};
+use super::{Fact, Junk, Role, RoleKind};
 use crate::model::combinations::Combining;
 use crate::model::rows::numbers;
 use crate::model::screen::{check_time, named};
 use crate::model::{Band, Calendar, Site, Written};
+
+impl Role {
+    /// The facts whose days its calendar lacks, if it has one.
+    pub(super) fn strays(&self, facts: &Spool) -> Result<Spool> {
+        let Some((first, last)) = self.span else { return Ok(facts.sibling()) };
+        let at = facts.table().require(&self.column)?;
+        facts.map(|_, batch| {
+            let keys = batch.rows.column(at).clone();
+            let keys = ColumnView::new(&keys, facts.table().columns[at].ty);
+            batch.keep(|row| !keys.is_null(row) && keys.ordinal(row).is_some_and(|key| key < first || key > last))
+        })
+    }
+}
 
 impl Fact {
     /// Adds the keys of its calendars and clocks. A row with no time has none.
@@ -17,18 +31,18 @@ impl Fact {
             let is_clock = table.columns[at].ty == Type::Time && role.kind != RoleKind::Day;
             (!is_clock).then(|| check_time(&table, &role.by[0])).transpose()?;
             rows = rows.with_column(Column::new(&role.column, Type::Int32), |_, batch| {
-                let view = towpath_core::ColumnView::new(batch.column(at), table.columns[at].ty);
+                let view = ColumnView::new(batch.column(at), table.columns[at].ty);
                 let key = |row| {
                     let (clock, is_local) = if is_clock {
                         (view.ordinal(row).filter(|_| !view.is_null(row))?, true)
                     } else {
-                        towpath_core::clock_reading(&view, row)?
+                        clock_reading(&view, row)?
                     };
                     let clock = if is_local { clock } else { clock + zone.offset_at(clock) };
                     Some(if let RoleKind::Time(unit) = role.kind {
                         unit.key(clock)
                     } else {
-                        Calendar::key(clock.div_euclid(towpath_core::text::times::DAY))
+                        Calendar::key(clock.div_euclid(DAY))
                     })
                 };
                 numbers(Type::Int32, (0..batch.num_rows()).map(key))
