@@ -1,14 +1,14 @@
 //! Sources and targets as change capture reads them: into a spool, on all the workers.
 
 use std::cell::{OnceCell, RefCell};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use towpath_capture::{Reader, Request};
 use towpath_core::{
     Changes, Column, ColumnView, Comparison, Connector, Error, ErrorKind, Filter, Result, Room, Spool, Table, Type,
 };
-use towpath_deliver::Strategy;
+use towpath_deliver::{Load, Strategy};
 
 use crate::input::{Feed, Input, Read, Reading, SOURCE};
 use crate::resources::Resources;
@@ -98,7 +98,21 @@ pub struct TargetReader<'a> {
     pub input: OnceCell<Result<Option<Input>>>,
 }
 
-impl TargetReader<'_> {
+impl<'a> TargetReader<'a> {
+    /// For all the rows of a table.
+    pub fn plain(engine: &'a crate::Engine, target: &'a Arc<dyn Connector>, label: String, incoming: Table) -> Self {
+        static APPEND: LazyLock<Strategy> = LazyLock::new(|| Strategy::of(Load::Append));
+        Self {
+            target,
+            resources: &engine.resources,
+            strategy: &APPEND,
+            incoming,
+            label,
+            shard: None,
+            input: OnceCell::new(),
+        }
+    }
+
     /// `None` if there is no such table. Most commits never ask.
     fn input(&self) -> Result<Option<&Input>> {
         let open = || {

@@ -1,9 +1,9 @@
 //! A model's target, as `deliver` reads and writes it.
 
-use std::cell::OnceCell;
+use std::sync::Arc;
 
 use towpath_capture::{Keys, TableState, look_up};
-use towpath_core::{Error, Filter, Memo, Result, Spool, Table, TableName};
+use towpath_core::{Connector, Error, Filter, Memo, Result, Spool, Table, TableName};
 use towpath_deliver::model::{Site, Star, Store, Written};
 use towpath_deliver::{Load, Stamps, Strategy};
 use towpath_project::Flow;
@@ -56,6 +56,15 @@ impl Keeper<'_> {
         } else {
             self.run.engine.catalog.connector(connection)?.describe(name)
         }
+    }
+
+    pub fn has_rows(&self, name: &TableName) -> Result<bool> {
+        let target = self.run.engine.catalog.connector(&self.flow.to.connection)?;
+        self.reader(&target, &Table::new(name.clone(), Vec::new())).has_rows()
+    }
+
+    fn reader<'t>(&'t self, target: &'t Arc<dyn Connector>, like: &Table) -> TargetReader<'t> {
+        TargetReader::plain(self.run.engine, target, self.flow.to.connection.label(&like.name), like.clone())
     }
 
     fn other(&self, name: &str) -> &Flow {
@@ -124,15 +133,8 @@ impl Store for Keeper<'_> {
         if self.run.planned.is_some() || among.is_some_and(|(rows, _)| rows.is_empty()) {
             return Ok(like);
         }
-        let reader = TargetReader {
-            target: &engine.catalog.connector(connection)?,
-            resources: &engine.resources,
-            strategy: &Strategy::of(Load::Append),
-            label: connection.label(&like.table().name),
-            incoming: like.table().clone(),
-            shard: None,
-            input: OnceCell::new(),
-        };
+        let target = engine.catalog.connector(connection)?;
+        let reader = self.reader(&target, like.table());
         let keys =
             among.filter(|(rows, _)| rows.rows() <= MOST_LOOKED_UP).map(|(rows, columns)| Keys::of(rows, columns, Ok));
         look_up(&reader, &mut like, keys.transpose()?.as_ref(), filter)

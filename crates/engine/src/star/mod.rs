@@ -108,9 +108,11 @@ impl<'a> Modelling<'a> {
             .hint("--force loads it all the same"));
         }
         let (main, kind) = (site.model.main_table(&site.to), site.model.kind());
-        // With no main table, the flow's own is replaced. A fact's events have not been lost for good.
+        // With no main table, the flow's own is replaced. A fact's events have not been lost for good. MySQL makes its
+        // tables one by one before the commit, so a kill may leave an empty one.
         if let Some(own) = keeper.stars(&site.to, &[UPKEEP, &flow.name])?.filter(|_| site.is_blank && !anew)
             && !own.iter().flatten().any(|own| own.kind == kind && (own.is_first || site.model.dimension().is_none()))
+            && keeper.has_rows(&site.to)?
         {
             return Err(Error::usage(format!(
                 "{} exists, and {main} does not, so it is no whole {kind}",

@@ -64,6 +64,16 @@ fn a_kept_file_is_checked_before_it_loads(site: Site) {
     }
 }
 
+fn an_empty_table_that_a_kill_left_is_taken(site: Site) {
+    if matches!(site.target, crate::capture::Place::Folder(_)) {
+        return;
+    }
+    site.target.sql(&site.dir, "create table t (id bigint)");
+    with_csv(&site, "id,city\n1,a\n", "key: id, load: {dimension: {track: city, history: true}}");
+    site.run();
+    assert_eq!(site.rows("select id, city from t where id = 1"), "1|a");
+}
+
 fn repair_mends_each_pattern(site: Site) {
     if matches!(site.target, crate::capture::Place::Folder(_)) {
         return;
@@ -93,6 +103,7 @@ into_each!(
     skipped_levels_are_filled_by_the_rule,
     a_tree_may_come_in_pieces,
     a_kept_file_is_checked_before_it_loads,
+    an_empty_table_that_a_kill_left_is_taken,
     repair_mends_each_pattern
 );
 
