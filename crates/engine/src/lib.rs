@@ -21,6 +21,8 @@ mod verify;
 mod watch;
 mod windowed;
 
+use std::sync::Arc;
+
 use towpath_core::Result;
 use towpath_project::{Project, Reference};
 
@@ -32,16 +34,24 @@ pub use run::{Outcome, Refresh, RunOptions};
 pub use verify::{Difference, Verdict};
 pub use watch::{Meter, Watcher};
 
+#[derive(Clone)]
 pub struct Engine {
-    project: Project,
-    catalog: catalog::Catalog,
-    resources: resources::Resources,
+    project: Arc<Project>,
+    catalog: Arc<catalog::Catalog>,
+    resources: Arc<resources::Resources>,
+    navigates: bool,
 }
 
 impl Engine {
     /// `memory` is in bytes. The default is half of what the machine or container has.
     pub fn new(project: Project, memory: Option<u64>) -> Self {
-        Self { project, catalog: Default::default(), resources: resources::Resources::new(memory) }
+        let resources = Arc::new(resources::Resources::new(memory));
+        Self { project: Arc::new(project), catalog: Arc::default(), resources, navigates: true }
+    }
+
+    /// The same engine, with queries that read the facts even where an aggregate has the answer.
+    pub fn without_navigation(&self) -> Self {
+        Self { navigates: false, ..self.clone() }
     }
 
     /// The tables that a name or a pattern stands for.

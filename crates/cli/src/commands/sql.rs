@@ -31,9 +31,10 @@ pub fn sql(query: &str, shown: Shown, date: Option<NaiveDate>, navigates: bool, 
         allow_empty: true,
         ..Flow::new("", Vec::new(), to, Strategy::of(Load::Replace))
     };
-    let flows = project.flows.iter().filter(|_| navigates).cloned().chain([flow]).collect();
+    let flows = project.flows.iter().cloned().chain([flow]).collect();
     // A file's path in a query that is typed here is taken from here.
     let engine = Engine::new(Project { flows, folder: Default::default(), ..project }, common.memory);
+    let engine = if navigates { engine } else { engine.without_navigation() };
     let date = date.unwrap_or_else(|| engine.default_date());
     if format.is_some() {
         let mut progress = Progress::new(None);

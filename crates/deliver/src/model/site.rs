@@ -79,6 +79,9 @@ pub struct Star {
     /// The tables of combinations that it has made.
     pub combinations: Vec<String>,
 
+    /// For each flow of a hub or a link, the columns that it hashes.
+    pub hashed: BTreeMap<String, Vec<String>>,
+
     /// For each of an aggregate's `by` that is a dimension's: the fact's key for that, and the column.
     pub joined: Vec<Option<(String, String)>>,
     /// Some of its facts have no member there.

@@ -269,7 +269,7 @@ impl Tap<'_> {
                 strategy.keeps_history(),
                 capture.to_string(),
                 columns,
-                strategy.model().map(|model| model.recipe())
+                strategy.model().map(|model| (model.recipe(), self.run.engine.project.timezone))
             ])
             .to_string(),
         )

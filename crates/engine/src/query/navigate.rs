@@ -41,6 +41,16 @@ pub fn traced(role: &str, column: &str) -> Expr {
     ident(format!("{role}\0{column}"))
 }
 
+/// The text of an expression and of each of its parts, as the whole's alone leaves parentheses out.
+pub fn spelling(expr: &Expr) -> String {
+    let mut parts = Vec::new();
+    let _ = expr.apply_children(|part| {
+        parts.push(spelling(part));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    towpath_core::names::digest(&format!("{expr}{parts:?}"))
+}
+
 #[derive(Default)]
 struct Traced {
     /// Each table's label, and whether it is the right side of a left join.
@@ -182,7 +192,7 @@ pub fn spell(plan: &LogicalPlan, tables: Tables) -> Option<Vec<Option<String>>> 
         exprs
             .iter()
             .map(|expr| {
-                Some(with_roles(substitute(expr.as_ref()?, input.schema(), &columns)?, &[String::new()])?.to_string())
+                Some(spelling(&with_roles(substitute(expr.as_ref()?, input.schema(), &columns)?, &[String::new()])?))
             })
             .collect(),
     )
@@ -200,9 +210,7 @@ struct Rollup<'a> {
 impl Rollup<'_> {
     /// The summary's column for an expression, in that one's type. A target may store it in another.
     fn stored(&self, expr: &Expr, names: &HashMap<String, String>) -> Option<Expr> {
-        ident(names.get(&expr.to_string())?)
-            .cast_to(&expr.get_type(&self.schema).ok()?, self.summary.scan.schema())
-            .ok()
+        ident(names.get(&spelling(expr))?).cast_to(&expr.get_type(&self.schema).ok()?, self.summary.scan.schema()).ok()
     }
 
     /// An expression on the summary's groups.
@@ -298,7 +306,7 @@ fn roll_up(aggregate: &Aggregate, summary: &Summary, tables: Tables) -> Option<L
     .ok()?;
     let groups = aggregate.group_expr.iter().map(trace).collect::<Option<Vec<_>>>()?;
     let met: std::collections::HashSet<_> =
-        groups.iter().filter_map(|group| summary.by.get(&group.to_string())).collect();
+        groups.iter().filter_map(|group| summary.by.get(&spelling(group))).collect();
     let mut rollup =
         Rollup { summary, schema, is_exact: !met.is_empty() && met.len() == summary.grain, aggregates: Vec::new() };
 

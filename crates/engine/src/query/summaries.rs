@@ -11,7 +11,7 @@ use towpath_core::{Result, names};
 use towpath_deliver::model::{Aggregate, By, Star};
 use towpath_project::Flow;
 
-use super::navigate::{Summary, spell, traced};
+use super::navigate::{Summary, spell, spelling, traced};
 use super::provider::{Provider, Shared};
 use super::{Query, Sql, exact, wrong};
 use crate::Engine;
@@ -30,7 +30,7 @@ impl Engine {
     /// Gives a query the aggregates of its tables that are up to date. One that cannot be told to be is passed over.
     pub(super) fn with_summaries(&self, mut query: Query, date: NaiveDate) -> Query {
         let mut found = Vec::new();
-        for flow in &self.project.flows {
+        for flow in self.project.flows.iter().filter(|_| self.navigates) {
             let Some(aggregate) =
                 flow.strategy.model().and_then(|model| model.aggregate()).filter(|own| own.sets.is_none())
             else {
@@ -79,7 +79,7 @@ impl Engine {
             groups().filter(|(_, joined)| joined.is_none()).map(|(By { name, of }, _)| (name, in_sql(of))).collect(),
         )?;
         by.extend(groups().filter_map(|(by, joined)| {
-            joined.as_ref().map(|(role, column)| (traced(role, column).to_string(), by.name.clone()))
+            joined.as_ref().map(|(role, column)| (spelling(&traced(role, column)), by.name.clone()))
         }));
         let mut joins = Vec::new();
         for joined in

@@ -125,6 +125,19 @@ impl<'a> Modelling<'a> {
             (site.star, site.is_blank, site.is_adopted) =
                 (Star { revision, emptied_by, ..Star::default() }, true, false);
         }
+        for name in site
+            .model
+            .side_tables(&site.to)
+            .iter()
+            .filter(|name| !site.is_adopted && !site.star.companions.contains_key(&name.name))
+        {
+            if keeper.stars(name, &[UPKEEP])?.is_some_and(|stars| stars[0].is_none()) && keeper.has_rows(name)? {
+                return Err(Error::usage(format!(
+                    "this {kind} would write {name}, which has rows that are not its own"
+                ))
+                .hint("give one of them another name"));
+            }
+        }
         let star = &mut site.star;
         if !["", kind].contains(&star.kind.as_str()) {
             return Err(Error::usage(format!("{} is a {}, and not a {kind}", flow.to.label(), star.kind))

@@ -21,7 +21,7 @@ impl Engine {
         run.lock(flow, || {
             let mut site = run.site(flow)?;
             if site.is_blank || site.is_adopted {
-                return Err(Error::failed(format!("{} has not been loaded", flow.to.label())));
+                return Err(Error::failed(format!("{} has not been loaded by `{}`", flow.to.label(), flow.name)));
             }
             if let Some(time) = site.star.last_dated.filter(|_| !flow.capture.is_by_date()) {
                 (incoming.time, incoming.is_dated) = (time, true);

@@ -76,6 +76,9 @@ impl Verdict {
 
 impl Engine {
     pub fn verify(&self, flows: &[String], date: NaiveDate) -> Result<Vec<Verdict>> {
+        if self.navigates {
+            return self.without_navigation().verify(flows, date);
+        }
         let mut verdicts = Vec::new();
         for flow in order::steps(&self.project, flows)?.iter().map(|step| step.flow) {
             let failed = |error: Error| Verdict { problem: Some(error.to_string()), ..Verdict::default() };

@@ -127,6 +127,30 @@ pub struct AggregateEntry {
 #[serde(transparent)]
 struct OneNamed(Named<String>);
 
+/// Refuses SQL whose value can change while its row does not. A group that no change touches would go stale.
+fn require_steady(sql: &str) -> Result<()> {
+    const FLEETING: [&str; 9] =
+        [":date", "now(", "today(", "current_date", "current_time", "current_timestamp", "random(", "uuid(", "select"];
+    let code = sql
+        .to_lowercase()
+        .split(['\'', '"'])
+        .step_by(2)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace("::", " ")
+        .replace(':', " :")
+        .replace('(', "( ");
+    let mut words = code.split(|letter: char| !(letter.is_alphanumeric() || "_:(".contains(letter)));
+    match words.find(|word| FLEETING.contains(word) || FLEETING.contains(&word.trim_end_matches('('))) {
+        Some(word) => Err(Error::usage(format!(
+            "`{sql}` depends on more than its rows, as it has `{}`",
+            word.trim_end_matches('(')
+        ))
+        .hint("work that out in a query on the aggregate, or in a flow with `select`")),
+        None => Ok(()),
+    }
+}
+
 impl AggregateEntry {
     pub fn resolve(&self, is_cube: bool) -> Result<Aggregate> {
         let each = |entry: &Either<String, OneNamed>| match entry {
@@ -138,6 +162,7 @@ impl AggregateEntry {
             return Err(Error::usage(format!("`{}` needs a name", by.of))
                 .hint("write {month: \"date_trunc('month', ordered_at)\"}"));
         }
+        by.iter().map(|by| &by.of).chain(self.measures.values()).try_for_each(|sql| require_steady(sql))?;
         let place = |name: &String| {
             let known = by.iter().map(|by| by.name.as_str());
             names::find(name, known.clone()).ok_or_else(|| {

@@ -195,7 +195,12 @@ impl Project {
             } else {
                 other.strategy.key.clone()
             };
-            if (!theirs.is_empty() && !by.is_empty() && theirs.len() != by.len())
+            let is_shuffled = theirs != by
+                && !by.is_empty()
+                && by.iter().all(|name| theirs.contains(name))
+                && theirs.iter().all(|name| by.contains(name));
+            if is_shuffled
+                || (!theirs.is_empty() && !by.is_empty() && theirs.len() != by.len())
                 || (by.is_empty() && matches!(vault(other), Some(Part::Link(_))))
             {
                 return Err(Error::usage(format!(

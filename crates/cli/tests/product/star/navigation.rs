@@ -9,7 +9,7 @@ const STAR: &str = "dim_c: {from: s.c, to: d.dim_c, load: dimension}
   dim_date: {to: d.dim_date, load: {calendar: {from: 2026-01-01, to: 2026-03-31}}}
   f: {from: s.f, to: d.f, load: {fact: {dimensions: {c_key: {flow: dim_c, by: buyer}, seller_key: {flow: dim_c, by: seller}, date_key: {flow: dim_date, by: at}}}}}
   fine: {from: d.f, to: d.fine, capture: diff, load: {aggregate: {by: [c_key.city, c_key.tier, kind, {month: \"date_trunc('month', at)\"}], measures: {
-    a: 'sum(price)', b: 'count(price)', c: 'count(*)', e: 'sum(units)', g: 'count(units)', h: 'min(price)', i: 'max(at)', j: 'count(distinct buyer)', k: 'sum(weight)'}}}}
+    a: 'sum(price)', b: 'count(price)', c: 'count(*)', e: 'sum(units)', g: 'count(units)', h: 'min(price)', i: 'max(at)', j: 'count(distinct buyer)', k: 'sum(weight)', l: 'sum(price - units - kind)'}}}}
   coarse: {from: d.f, to: d.coarse, load: {aggregate: {by: [year_month, kind], measures: {a: 'sum(price)', b: 'count(price)', c: 'count(*)', j: 'count(distinct buyer)'}}}}";
 
 fn start(site: &Site, random: &mut Rng) {
@@ -126,6 +126,8 @@ fn only_an_aggregate_that_fits_and_is_fresh_answers(site: Site) {
             "select year_month, kind, count(distinct buyer) from d.f left join d.dim_date using (date_key) group by 1, 2",
             Some("coarse"),
         ),
+        ("select sum(price - units - kind) from d.f", Some("fine")),
+        ("select sum(price - (units - kind)) from d.f", None),
         ("select kind, count(distinct buyer) from d.f group by 1", None),
         // Some facts have no day, or one that the calendar lacks.
         ("select year_month, count(*) from d.f join d.dim_date using (date_key) group by 1", None),

@@ -175,3 +175,42 @@ fn wrong_settings_are_refused_by_check() {
         site.flows(flows).dir.fails("check", 2, &[word]);
     }
 }
+
+#[test]
+fn a_change_of_settings_that_would_spoil_stored_rows_is_refused() {
+    let hub = "f: {from: s.t, to: d.hub_a, key: [id, a], load: hub}";
+    let link = "f: {from: s.t, to: d.link_ab, load: {link: {hubs: {a_hk: a, b_hk: b}}}}";
+    let satellite = "f: {from: s.t, to: d.sat_a, load: {satellite: {of: a_hk}}}";
+    let fact = "f: {from: s.t, to: d.f, load: {fact: {junk: {flags_key: [a]}}}}";
+    let total = "f: {from: s.t, to: d.f, load: {aggregate: {by: [{d: 'at::date'}], measures: {c: 'sum(b)'}}}}";
+    for (flow, old, new, word) in [
+        (hub, "id, a", "id, b", "hashed columns"),
+        (hub, "hub}", "hub}\n  g: {from: s.t, to: d.sat_a, key: [a, id], load: {satellite: {of: f}}}", "same order"),
+        (link, "a_hk: a, b_hk: b", "b_hk: a, a_hk: b", "the hubs of"),
+        (link, "a_hk: a", "a_hk: id", "hashed columns"),
+        (satellite, "a_hk", "a_hk, effective: at", "effective_from"),
+        (satellite, "a_hk", "a_hk, track_deletes: true", "is_deleted"),
+        (fact, "[a]", "[a, b]", "stale"),
+        (fact, "[a]", "[a], status_key: [c]", "dim_status, which has rows"),
+        (total, "sum(b)", "sum(b) filter (where at<=:date)", ":date"),
+        (total, "at::date", "now()::date", "`now`"),
+    ] {
+        let site = Site::new("SQLITE", "SQLITE").unwrap();
+        site.target.sql(&site.dir, "create table dim_status as select 1 as own");
+        site.write("create table t (id integer primary key, a int, b int, at date); insert into t values (1, 2, 3, '2026-01-01')");
+        site.flows(flow).run();
+        site.write("alter table t add c int").flows(&flow.replace(old, new)).dir.fails("run", 2, &[word]);
+        assert_eq!(site.rows("select * from dim_status"), "1");
+    }
+}
+
+#[test]
+fn date_keys_follow_a_new_time_zone() {
+    let site = Site::new("SQLITE", "LAKE").unwrap();
+    site.write("create table t (id integer primary key, at text); insert into t values (1, '2026-01-01T20:00:00Z')");
+    site.flows("day: {to: d.day, load: {calendar: {from: 2026-01-01, to: 2026-01-02}}}\n  f: {from: s.t, to: d.t, capture: trigger, load: {fact: {dimensions: {date_key: {flow: day, by: at}}}}}").run();
+    assert_eq!(site.rows("select date_key from t"), "20260102");
+    site.dir.write("towpath.yaml", site.dir.read("towpath.yaml").replace("Asia/Shanghai", "UTC"));
+    site.run();
+    assert_eq!(site.rows("select date_key from t"), "20260101");
+}

@@ -1,7 +1,7 @@
 //! The keys that a fact gets with no lookup: those of days, of times of day, and of combinations of its flags.
 
 use towpath_core::text::times::DAY;
-use towpath_core::{Column, ColumnView, Result, Spool, Table, Type, clock_reading};
+use towpath_core::{Column, ColumnView, Error, Result, Spool, Table, Type, clock_reading};
 
 use super::{Fact, Junk, Role, RoleKind};
 use crate::model::combinations::Combining;
@@ -58,6 +58,16 @@ impl Fact {
             let source = rows.table();
             let places = flags.iter().map(|name| named(source, name)).collect::<Result<Vec<_>>>()?;
             let stays = |at: &usize| !places.contains(at) || source.key_positions().contains(at);
+            let stored = site.star.facts.table(&site.to);
+            if let Some(&at) =
+                places.iter().find(|at| !stays(at) && stored.position(&source.columns[**at].name).is_some())
+            {
+                return Err(Error::usage(format!(
+                    "`{}` is a column of {}, and would go stale there as a flag of `{column}`",
+                    source.columns[at].name, site.to
+                ))
+                .hint("leave it out of `junk`, or load into another table"));
+            }
             let kept: Table = source.project(&Vec::from_iter((0..source.columns.len()).filter(stays)));
             let bands: Vec<_> = flags.iter().map(|name| Band { column: name.clone(), bounds: Vec::new() }).collect();
             let combining =

@@ -46,6 +46,34 @@ fn business_key(table: &Table) -> Vec<String> {
     table.key.iter().filter(|name| *name != SOURCE).cloned().collect()
 }
 
+/// Refuses settings under which stored keys would come again with other hashes.
+fn check_hashed(hubs: &[(String, Vec<String>)], parts: &[String], source: &Table, site: &mut Site) -> Result<()> {
+    let refuse = |what: &str, was: &[String], is: &[String]| {
+        Err(Error::usage(format!(
+            "the {what} of {} were ({}), and would now be ({})",
+            site.to,
+            was.join(", "),
+            is.join(", ")
+        ))
+        .hint("keep them, in that order, or load into another table"))
+    };
+    let was = site.star.hashed.insert(site.provenance.flow.clone(), parts.to_vec());
+    // A column that has left the source may have been renamed.
+    if let Some(was) = was.filter(|was| was != parts && was.iter().all(|name| source.position(name).is_some())) {
+        return refuse("hashed columns", &was, parts);
+    }
+    let Some(stored) = site.store.describe(&site.to)?.filter(|_| !(hubs.is_empty() || site.is_blank)) else {
+        return Ok(());
+    };
+    let was: Vec<_> = stored
+        .column_names()
+        .filter(|name| name.ends_with("_hk") && *name != hash_key(&site.to.name))
+        .map(str::to_owned)
+        .collect();
+    let is: Vec<_> = hubs.iter().map(|(name, _)| name.clone()).collect();
+    if was == is { Ok(()) } else { refuse("hubs", &was, &is) }
+}
+
 impl Vault {
     fn record_sources(
         &self,
@@ -67,6 +95,7 @@ impl Vault {
         let parts =
             if hubs.is_empty() { business_key(source) } else { hubs.iter().flat_map(|(_, by)| by.clone()).collect() };
         parts.iter().try_for_each(|name| named(source, name).map(drop))?;
+        check_hashed(hubs, &parts, source, site)?;
         let mut shown = if hubs.is_empty() { columns(source, &parts)? } else { Vec::new() };
         // Another source may call the business key otherwise.
         if let Some(stored) = site.store.describe(&site.to)?.filter(|_| hubs.is_empty() && !site.is_blank) {

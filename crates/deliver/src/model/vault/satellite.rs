@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use towpath_core::text::times::SECOND;
-use towpath_core::{BATCH_ROWS, Changes, Column, Op, Position, Result, SOURCE, Spool, Table, Type};
+use towpath_core::{BATCH_ROWS, Changes, Column, Error, Op, Position, Result, SOURCE, Spool, Table, Type};
 
 use super::hash::{self, Nulls};
 use super::{LOAD_DATE, RECORD_SOURCE, Vault, business_key};
@@ -186,6 +186,11 @@ impl Satellite {
         times.extend(self.tracks_deletes.then(|| required(IS_DELETED, Type::Bool)));
         let with_times = |table: &Table| Table { columns: [&table.columns[..], &times].concat(), ..table.clone() };
         check_names(&with_times(rows.table()), "rename the source's with `select`, or leave it out of `columns`")?;
+        let kept = site.store.describe(&site.to)?.filter(|_| !site.is_blank);
+        if let Some(new) = kept.and_then(|kept| times.iter().find(|column| kept.position(&column.name).is_none())) {
+            return Err(Error::usage(format!("the rows that {} has would have no `{}`", site.to, new.name))
+                .hint("give this form a satellite of its own, or start anew with --full-refresh --drop-history"));
+        }
         let sweeps = is_whole && self.tracks_deletes && !(is_late && self.effective.is_some());
         let mut stored = site.read(with_times(rows.table()), (!sweeps).then_some((&rows, &rows.table().key)))?;
         unify(&mut [&mut rows, &mut stored]);
