@@ -103,8 +103,9 @@ impl Comparing<'_> {
             marks.push(*mark);
         }
         let rows = interleave_record_batch(&[&kept.rows, &stored.gather(&earlier)?], &order)?;
-        let flaws = kept.flaws.into_iter().map(|flaw| Flaw { row: moved[flaw.row], ..flaw }).collect();
-        Ok(Changes { flaws, ..Changes::marked(rows, marks) })
+        let [flaws, warnings] = [kept.flaws, kept.warnings]
+            .map(|all| all.into_iter().map(|flaw| Flaw { row: moved[flaw.row], ..flaw }).collect());
+        Ok(Changes { flaws, warnings, ..Changes::marked(rows, marks) })
     }
 }
 

@@ -22,14 +22,15 @@ pub fn print_json(report: &impl serde::Serialize) -> Result<()> {
     print(serde_json::to_string_pretty(report).context(|| "cannot write JSON")?)
 }
 
+/// A value must not move the cursor or colour the terminal.
+pub fn tame(text: &str) -> String {
+    text.chars()
+        .map(|letter| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() })
+        .collect()
+}
+
 /// Each column is a name, and whether it holds numbers.
 pub fn print_table(columns: &[(&str, bool)], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    // A value must not move the cursor or colour the terminal.
-    let tame = |text: &str| {
-        text.chars()
-            .map(|letter| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() })
-            .collect::<String>()
-    };
     let mut table = Table::new();
     table.load_preset(presets::UTF8_FULL_CONDENSED).set_style(comfy_table::TableComponent::VerticalLines, '│');
     table.set_header(columns.iter().map(|(name, _)| tame(name)));
@@ -41,13 +42,26 @@ pub fn print_table(columns: &[(&str, bool)], rows: impl IntoIterator<Item = Vec<
 }
 
 fn table_lines(table: &TableReport) -> String {
-    let mut text = format!("{} -> {}: {}", table.source, table.target, names::counted(table.rows_loaded, "row"));
+    let mut text = format!("{} -> {}: {}", table.source, table.target, names::counted(table.rows_written, "row"));
     if let Some(merged) = table.merged {
         text += &format!(" ({} new, {} changed, {} deleted)", merged.inserted, merged.updated, merged.deleted);
     }
-    if table.rows_rejected > 0 {
-        text += &format!(", {} rejected", table.rows_rejected);
-    }
+    let others = [
+        (table.rows_rejected, "rejected"),
+        (table.rows_filtered, "filtered"),
+        (table.rows_merged, "merged"),
+        (table.rows_warned, "with warnings"),
+    ];
+    text.extend(others.iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!(", {rows} {what}")));
+    let failed = table
+        .checks
+        .iter()
+        .filter(|check| check.failures > 0 && ![towpath_core::READ, towpath_core::FIT].contains(&check.name.as_str()));
+    text.extend(
+        failed.map(|check| {
+            format!("\n  {}: `{}`, {}", check.severity, check.name, names::counted(check.failures, "time"))
+        }),
+    );
     table.notes.iter().fold(text, |text, note| format!("{text}\n  note: {note}"))
 }
 
@@ -55,7 +69,7 @@ fn table_lines(table: &TableReport) -> String {
 pub fn flow_lines(report: &FlowReport, with_date: bool) -> String {
     let name = if with_date { format!("{} {}", report.date, report.flow) } else { report.flow.clone() };
     let (message, tables) = (report.message.as_deref().unwrap_or_default(), report.tables.iter().map(table_lines));
-    let rows = names::counted(report.tables.iter().map(|table| table.rows_loaded).sum(), "row");
+    let rows = names::counted(report.tables.iter().map(|table| table.rows_written).sum(), "row");
     match report.status {
         Status::Failed if report.flow.is_empty() => format!("error: {message}"),
         Status::Failed => format!("{name}: failed\nerror: {message}"),

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use towpath_core::{Context, Result};
-use towpath_engine::{Meter, Watcher};
-use towpath_ledger::{FlowReport, Ledger, Status};
+use towpath_engine::{Events, Meter, Watcher};
+use towpath_ledger::{FlowReport, Ledger};
 
 use crate::output;
 
@@ -22,8 +22,7 @@ pub struct Progress {
     /// The ledger and the run's number in it.
     pub record: Option<(Mutex<Ledger>, i64)>,
     pub with_dates: bool,
-    /// Only failures are told.
-    pub is_quiet: bool,
+
     is_stopping: Arc<AtomicBool>,
 }
 
@@ -33,7 +32,7 @@ impl Progress {
             bars: MultiProgress::new(),
             record: record.map(|(ledger, run)| (Mutex::new(ledger), run)),
             with_dates: false,
-            is_quiet: false,
+
             is_stopping: Arc::default(),
         }
     }
@@ -92,6 +91,14 @@ impl Watcher for Progress {
         self.bars.suspend(|| output::log(format_args!("{flow}: {news}")));
     }
 
+    fn errors(&self, flow: &str, target: Option<&str>, events: Events<'_>) {
+        if let Some(Err(error)) =
+            self.record.as_ref().map(|(ledger, run)| ledger.lock().record_errors(*run, flow, target, events))
+        {
+            self.bars.suspend(|| output::log(format_args!("warning: {error}")));
+        }
+    }
+
     fn is_stopping(&self) -> bool {
         self.is_stopping.load(Ordering::Relaxed)
     }
@@ -99,9 +106,7 @@ impl Watcher for Progress {
     fn flow_ended(&self, report: &FlowReport) {
         let recorded = self.record.as_ref().map_or(Ok(()), |(ledger, run)| ledger.lock().record(*run, report));
         self.bars.suspend(|| {
-            if !self.is_quiet || report.status == Status::Failed {
-                output::log(output::flow_lines(report, self.with_dates));
-            }
+            output::log(output::flow_lines(report, self.with_dates));
             if let Err(error) = recorded {
                 output::log(format_args!("warning: {error}"));
             }

@@ -1,10 +1,11 @@
 use std::io::Write;
+use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Judged, Result};
 
 /// The one currency between a source and a target. A snapshot has no marks, and pays nothing for them.
 #[derive(Debug, Clone)]
@@ -12,6 +13,8 @@ pub struct Changes {
     pub rows: RecordBatch,
     /// Rows that the source could not read whole. They hold NULL where it could not.
     pub flaws: Vec<Flaw>,
+    /// Rows that have failed a rule, and are loaded all the same.
+    pub warnings: Vec<Flaw>,
     /// For a text file, the line on which each row starts. Otherwise empty.
     pub lines: Vec<u64>,
     /// The file that the rows come from, where a table has several.
@@ -24,8 +27,8 @@ pub struct Changes {
 
 impl Changes {
     pub fn inserts(rows: RecordBatch) -> Self {
-        let (flaws, lines, file, marks, absent) = Default::default();
-        Self { rows, flaws, lines, file, marks, absent }
+        let (flaws, warnings, lines, file, marks, absent) = Default::default();
+        Self { rows, flaws, warnings, lines, file, marks, absent }
     }
 
     pub fn marked(rows: RecordBatch, marks: Vec<Mark>) -> Self {
@@ -45,6 +48,7 @@ impl Changes {
     pub fn followed_by(mut self, mut more: Self) -> Result<Self> {
         let first = self.rows.num_rows();
         self.flaws.extend(more.flaws.into_iter().map(|flaw| Flaw { row: first + flaw.row, ..flaw }));
+        self.warnings.extend(more.warnings.into_iter().map(|flaw| Flaw { row: first + flaw.row, ..flaw }));
         self.absent.extend(more.absent.iter().map(|&(row, column)| (first as u32 + row, column)));
         self.lines.append(&mut more.lines);
         self.marks.append(&mut more.marks);
@@ -61,9 +65,12 @@ impl Changes {
             kept.iter().map_while(|&row| all.get(row as usize).copied()).collect()
         }
         let moved = |row: u32| kept.binary_search(&row).ok();
-        let flaws = self.flaws.into_iter().filter_map(|flaw| Some(Flaw { row: moved(flaw.row as u32)?, ..flaw }));
+        let follow = |all: Vec<Flaw>| {
+            all.into_iter().filter_map(|flaw| Some(Flaw { row: moved(flaw.row as u32)?, ..flaw })).collect()
+        };
         Ok(Self {
-            flaws: flaws.collect(),
+            flaws: follow(self.flaws),
+            warnings: follow(self.warnings),
             lines: pick(&self.lines, &kept),
             marks: pick(&self.marks, &kept),
             absent: self.absent.iter().filter_map(|&(row, column)| Some((moved(row)? as u32, column))).collect(),
@@ -74,7 +81,7 @@ impl Changes {
 }
 
 /// Why one row of a batch cannot be loaded.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Flaw {
     pub row: usize,
     /// `None` if the fault is the whole row's.
@@ -82,6 +89,15 @@ pub struct Flaw {
     pub reason: String,
     /// The value, or the row, as the source had it, if the batch cannot hold it.
     pub original: Option<String>,
+    /// What is kept of it, if a flow's rules have seen it.
+    pub judged: Option<Arc<Judged>>,
+}
+
+impl Flaw {
+    /// Whether none of the row's values could be told.
+    pub fn is_unread(&self) -> bool {
+        self.column.is_none() && self.original.is_some()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -16,6 +16,8 @@ pub enum ErrorKind {
     Refused,
     /// A unique index of the target would have had a value twice.
     Duplicate,
+    /// Rows have failed, and each failure is on record already.
+    Stopped,
     /// The work was given up because something else failed, which has the real message.
     Cancelled,
 }

@@ -121,6 +121,28 @@ impl<'a> ColumnView<'a> {
         })
     }
 
+    /// Appends a value's text, less a number's trailing zeros. So 7, 7.00 and the text `7` are alike.
+    pub fn write_plain(&self, row: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.write_text(row, out);
+        let text = &out[start..];
+        if self.ty.is_number()
+            && !self.ty.is_integer()
+            && text.contains(&b'.')
+            && !text.iter().any(u8::is_ascii_alphabetic)
+        {
+            let zeros = text.iter().rev().take_while(|&&digit| digit == b'0').count();
+            out.truncate(out.len() - zeros);
+            out.pop_if(|last| *last == b'.');
+        }
+    }
+
+    pub fn plain(&self, row: usize) -> Option<String> {
+        let mut text = Vec::new();
+        (!self.is_null(row)).then(|| self.write_plain(row, &mut text))?;
+        String::from_utf8(text).ok()
+    }
+
     /// A value as a message shows it: text is quoted, and a long value is cut.
     pub fn shown(&self, row: usize) -> String {
         match self.text(row) {

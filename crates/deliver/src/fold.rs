@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use roaring::RoaringTreemap;
-use towpath_core::prints::Prints;
-use towpath_core::{Changes, Column, Result, Spool, Type, fit};
+use towpath_core::prints::{Print, Prints};
+use towpath_core::{Changes, Column, Op, Result, Spool, Type, fit};
+
+const SOUND: u64 = 0;
+const FLAWED: u64 = 1;
+const BEFORE_FLAWED: u64 = 2;
 
 pub struct Folded {
-    /// The last change of each key that is still there. With soft deletes, that of every key.
+    /// The last change of each key that is still there. With soft deletes, that of every key. Rows with flaws that came after it stay too.
     pub rows: Spool,
     /// The last change of each other key.
     pub removed: Spool,
@@ -19,12 +23,29 @@ pub fn fold(changes: &Spool, is_soft: bool) -> Result<Folded> {
     let (mut rows, mut removed) = (changes.sibling(), changes.sibling());
     for batch in changes.batches() {
         let (first, batch) = batch?;
-        prints.add(batch.rows.project(&key)?.columns(), &vec![0; batch.rows.num_rows()], first..)?;
+        let mut kinds = vec![SOUND; batch.rows.num_rows()];
+        for flaw in &batch.flaws {
+            kinds[flaw.row] = FLAWED;
+        }
+        for row in batch
+            .flaws
+            .iter()
+            .filter(|flaw| batch.mark(flaw.row).op == Op::Update)
+            .filter_map(|flaw| flaw.row.checked_sub(1))
+        {
+            kinds[row] = if batch.mark(row).op == Op::Before { BEFORE_FLAWED } else { kinds[row] };
+        }
+        prints.add(batch.rows.project(&key)?.columns(), &kinds, first..)?;
     }
     let mut is_last = vec![0u64; changes.rows().div_ceil(64) as usize];
     prints.compare(None, |rows, _| {
-        let last = rows.iter().map(|row| row.position).max().unwrap_or(0);
-        is_last[last as usize / 64] |= 1 << (last % 64);
+        // An update that is rejected leaves the row as the change before it has, unless it takes the row to another key.
+        let is_undone =
+            |row: &&Print| row.values == BEFORE_FLAWED && rows.iter().any(|next| next.position == row.position + 1);
+        let last = rows.iter().filter(|row| row.values != FLAWED && !is_undone(row)).map(|row| row.position).max();
+        let rejected =
+            rows.iter().filter(|row| row.values == FLAWED && Some(row.position) > last).map(|row| row.position);
+        last.into_iter().chain(rejected).for_each(|kept| is_last[kept as usize / 64] |= 1 << (kept % 64));
         Ok(())
     })?;
     for batch in changes.batches() {

@@ -36,6 +36,10 @@ impl Watcher for Together<'_> {
         flows.push(report.clone());
     }
 
+    fn errors(&self, flow: &str, target: Option<&str>, events: crate::Events<'_>) {
+        self.watcher.errors(flow, target, events);
+    }
+
     fn tell(&self, flow: &str, news: &str) {
         self.watcher.tell(flow, news);
     }
@@ -48,7 +52,12 @@ impl Watcher for Together<'_> {
 fn work(tables: &[TableReport]) -> u64 {
     tables
         .iter()
-        .map(|table| table.rows_read + table.merged.map_or(0, |merged| merged.deleted) + table.notes.len() as u64)
+        .map(|table| {
+            table.rows_read - table.rows_filtered
+                + table.rows_written
+                + table.merged.map_or(0, |merged| merged.deleted)
+                + table.notes.len() as u64
+        })
         .sum()
 }
 

@@ -1,13 +1,16 @@
 //! The rows that go to one target table: one source table, a query, or shards that are read as one.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
+use towpath_clean::Rules;
 use towpath_core::{
     Changes, Column, Emit, Error, Filter, KeyRanges, Result, ScanRequest, Source, Spool, Table, Type, fit, text,
 };
 
+use crate::clean::Cleaning;
 use crate::resources::Failure;
 
 pub use towpath_core::SOURCE;
@@ -62,6 +65,20 @@ pub struct Input {
     pub label: String,
     feeds: Vec<Feed>,
     is_sharded: bool,
+    /// The flow's rules, and the key that the rows have before them if it is not their own.
+    cleaning: Option<(Arc<Cleaning>, Option<Vec<String>>)>,
+    /// For a query, what it sees as `input`, and whether it only ever leaves rows of that out.
+    selected_from: Option<(Arc<Input>, bool)>,
+    /// The rows of the last read, before any rules.
+    rows: AtomicU64,
+    rereads: AtomicU32,
+}
+
+/// The rows of a read that have not been passed on.
+#[derive(Clone, Copy, Default)]
+pub struct Dropped {
+    pub filtered: u64,
+    pub merged: u64,
 }
 
 /// What a read wants.
@@ -94,11 +111,52 @@ pub struct Pull<'a> {
 
 impl Input {
     pub fn one(feed: Feed) -> Self {
-        Self { label: feed.label.clone(), feeds: vec![feed], is_sharded: false }
+        Self { is_sharded: false, ..Self::shards(feed.label.clone(), vec![feed]) }
     }
 
     pub fn shards(label: String, feeds: Vec<Feed>) -> Self {
-        Self { label, feeds, is_sharded: true }
+        Self { label, feeds, is_sharded: true, cleaning: None, selected_from: None, rows: 0.into(), rereads: 0.into() }
+    }
+
+    pub fn selected_from(self, from: Option<Arc<Self>>, is_rowwise: bool) -> Self {
+        Self { selected_from: from.map(|from| (from, is_rowwise)), ..self }
+    }
+
+    /// The same rows after a flow's rules. `key` is the one that they have before those, if it is not their own.
+    pub fn cleaned(self, cleaning: Option<Arc<Cleaning>>, key: Option<Vec<String>>) -> Result<Self> {
+        let Some(cleaning) = cleaning else { return Ok(self) };
+        self.require_columns()?;
+        self.spell(cleaning.rules());
+        let cleaned = Self { cleaning: Some((cleaning.clone(), key)), ..self };
+        cleaning.cleaner(&cleaned.raw_table()).map(|_| cleaned)
+    }
+
+    /// Has text files read as they are spelled the columns whose rules need that.
+    pub fn spell(&self, rules: &Rules) {
+        for mut table in self.feeds.iter().map(|feed| feed.table.lock()).filter(|table| table.inferred) {
+            for at in rules.spelled().filter_map(|name| table.position(name)).collect::<Vec<_>>() {
+                table.columns[at].ty = Type::Text;
+            }
+        }
+    }
+
+    pub fn dropped(&self) -> Dropped {
+        let came = self
+            .selected_from
+            .iter()
+            .filter(|(_, is_rowwise)| *is_rowwise)
+            .map(|(from, _)| from.rows.load(Relaxed))
+            .sum::<u64>();
+        let own = self.cleaning.as_ref().map(|(cleaning, _)| cleaning.dropped()).unwrap_or_default();
+        Dropped { filtered: own.filtered + came.saturating_sub(self.rows.load(Relaxed)), ..own }
+    }
+
+    /// Those of the tables that the rows come of.
+    pub fn source_labels(&self) -> Vec<String> {
+        self.selected_from.as_ref().map_or_else(
+            || self.feeds.iter().map(|feed| feed.label.clone()).collect(),
+            |(from, _)| from.source_labels(),
+        )
     }
 
     /// `None` if it has no shards.
@@ -108,9 +166,21 @@ impl Input {
 
     pub fn enforces_key(&self) -> bool {
         self.feeds.iter().all(|feed| feed.enforces_key)
+            && self.cleaning.as_ref().is_none_or(|(cleaning, _)| cleaning.keeps_keys(&self.raw_table()))
     }
 
     pub fn table(&self) -> Table {
+        self.cleaning.as_ref().map_or_else(|| self.raw_table(), |(cleaning, _)| cleaning.output(self.raw_table()))
+    }
+
+    /// Before any rules.
+    pub fn raw_table(&self) -> Table {
+        let mut table = self.united();
+        self.cleaning.iter().flat_map(|(_, key)| key).for_each(|key| table.key.clone_from(key));
+        table
+    }
+
+    fn united(&self) -> Table {
         let tables: Vec<_> = self.feeds.iter().map(|feed| feed.table.lock().clone()).collect();
         let mut whole = tables.first().cloned().unwrap_or_default();
         if !self.is_sharded {
@@ -150,7 +220,9 @@ impl Input {
             if table.columns.is_empty() {
                 table.columns = other.columns.iter().map(|column| Column::new(&column.name, column.ty)).collect();
             }
-            for column in &mut table.columns {
+            let is_ruled =
+                |name: &str| self.cleaning.as_ref().is_some_and(|(cleaning, _)| cleaning.rules().touches(name));
+            for column in table.columns.iter_mut().filter(|column| !is_ruled(&column.name)) {
                 match other.column(&column.name).map(|theirs| theirs.ty) {
                     Some(ty @ (Type::Json | Type::Binary)) => column.ty = ty,
                     Some(ty) if all || (ty.is_carried_as_text() && ty != Type::Numeric) => column.ty = Type::Text,
@@ -162,7 +234,16 @@ impl Input {
 
     /// Gives `each` every split, on several threads.
     pub fn read(&self, reading: &Reading, each: &(dyn Fn(Pull<'_>) -> Result<()> + Sync)) -> Result<Read> {
-        let (wanted, number) = (self.table().project(&reading.columns), Mutex::new(0));
+        match &self.cleaning {
+            Some((cleaning, _)) => cleaning.read(self, reading, &self.rereads, each),
+            None => self.read_raw(reading, each),
+        }
+    }
+
+    /// The same, before any rules.
+    pub fn read_raw(&self, reading: &Reading, each: &(dyn Fn(Pull<'_>) -> Result<()> + Sync)) -> Result<Read> {
+        self.rows.store(0, Relaxed);
+        let (wanted, number) = (self.raw_table().project(&reading.columns), Mutex::new(0));
         let (mut notes, mut is_revised) = (Vec::new(), false);
         for feed in &self.feeds {
             let table = feed.table.lock().clone();
@@ -204,6 +285,7 @@ impl Input {
                             if is_revised || findings.has_revisions() {
                                 return Ok(());
                             }
+                            self.rows.fetch_add(changes.rows.num_rows() as u64, Relaxed);
                             let changes =
                                 if self.is_sharded { unify(changes, &own, &wanted, &feed.label)? } else { changes };
                             emit(changes).map_err(|error| downstream.insert(error).clone())

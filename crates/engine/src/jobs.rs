@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 use towpath_capture::{Capture, Cursor, TableState};
-use towpath_core::{Error, Mode, Result, Spool, Table, TableName};
+use towpath_core::{Error, Judged, Mode, Result, Spool, Table, TableName};
 use towpath_deliver::model::Star;
 use towpath_deliver::{Delivery, Load, Stamps, Strategy};
 use towpath_project::{Connection, Flow, Location};
 
 use crate::Engine;
+use crate::clean::{Cleaning, Replayed, require_columns};
 use crate::input::{Feed, Input};
-use crate::load::BadRow;
 use crate::query::Sql;
 use crate::resources::Failure;
 use crate::windowed::Windowed;
@@ -25,6 +25,10 @@ pub struct Job {
     /// The read depends on the business date.
     pub is_dated: bool,
     pub captured: Option<Captured>,
+    /// The flow's rules, which the rows have been through or go through as they are read.
+    pub cleaning: Option<Arc<Cleaning>>,
+    /// For a replay, all the rejected rows that have been replayed once it commits.
+    pub replayed: Option<Replayed>,
 }
 
 /// What makes a job one commit of a flow's changes.
@@ -37,6 +41,8 @@ pub struct Captured {
     pub is_key_sure: bool,
     /// For a merge, rows whose keys are to be deleted.
     pub removals: Option<Spool>,
+    /// The changes that later ones have made needless.
+    pub folded: u64,
     /// A date column by which a lake partitions the table.
     pub partition_by: Option<String>,
     pub stamps: Stamps,
@@ -58,7 +64,7 @@ pub struct Starred {
     pub is_sourced: bool,
     pub are_stored: bool,
     /// For the main table, the source's rows that were left out.
-    pub rejected: Option<Vec<BadRow>>,
+    pub rejected: Option<Vec<Arc<Judged>>>,
 }
 
 /// The source tables that feed one target table.
@@ -82,7 +88,7 @@ pub struct Shape {
 impl Job {
     pub fn new(flow: &Flow, input: Input, target: TableName) -> Self {
         let (target_label, strategy) = (flow.to.connection.label(&target), flow.strategy.clone());
-        Self { input, target, target_label, strategy, is_dated: false, captured: None }
+        Self { input, target, target_label, strategy, is_dated: false, captured: None, cleaning: None, replayed: None }
     }
 
     pub fn starred(&self) -> Option<&Starred> {
@@ -128,18 +134,27 @@ impl Engine {
         let sql = flow.select.as_deref().map(Sql::parse).transpose()?;
         let job = |Group { target, is_sharded, feeds }| {
             let from = Self::input(flow, feeds.into_iter().map(|(_, feed)| feed).collect(), is_sharded);
-            let mut key = flow.strategy.key.clone();
+            let (mut key, mut ruled_key, cleaning) =
+                (flow.strategy.key.clone(), None, self.cleaning(flow, &target, date));
+            if let Some(from) = from.as_ref().filter(|_| flow.loads_changes() && (sql.is_some() || cleaning.is_some()))
+            {
+                from.spell(&flow.rules);
+                let carried = self.carried(flow, sql.as_ref(), from.table(), is_sharded, date)?;
+                (key, ruled_key) =
+                    (from.key_with_source(carried.in_target), Some(from.key_with_source(carried.selected)));
+            }
             let input = match (&sql, from) {
                 (None, Some(from)) => from,
-                (Some(sql), from) => {
-                    if let Some(from) = from.as_ref().filter(|_| flow.loads_changes()) {
-                        key = self.carried_key(sql, from.table(), &from.key_with_source(key), date)?.1;
-                    }
-                    self.query(sql, from.map(Arc::new), date)?
-                }
+                (Some(sql), from) => self.query(sql, from.map(Arc::new), date)?,
                 (None, None) => return Err(Error::usage("a flow needs `from` or `select`")),
             };
-            let mut strategy = Strategy { key: input.key_with_source(key), ..flow.strategy.clone() };
+            let label = input.label.clone();
+            let input = input.cleaned(cleaning.clone(), ruled_key).map_err(|error| error.about(label))?;
+            let key = match &cleaning {
+                Some(cleaning) => cleaning.key(&input, key)?,
+                None => input.key_with_source(key),
+            };
+            let mut strategy = Strategy { key, ..flow.strategy.clone() };
             if flow.loads_changes() {
                 // The rows that stand are those of a mirror, which may have no key. What is appended has none.
                 let has_key = !(strategy.key.is_empty() && input.table().key.is_empty());
@@ -147,7 +162,7 @@ impl Engine {
                 strategy.key.retain(|_| strategy.load == Load::Upsert);
             }
             let is_dated = sql.as_ref().is_some_and(Sql::uses_date) || flow.capture.is_by_date();
-            Ok(Job { strategy, is_dated, ..Job::new(flow, input, target) })
+            Ok(Job { strategy, is_dated, cleaning, ..Job::new(flow, input, target) })
         };
         self.groups(flow, date)?.into_iter().map(job).collect()
     }
@@ -184,6 +199,7 @@ impl Engine {
             groups[at].feeds.push((connection, feed));
         }
         groups.extend(flow.from.is_empty().then(|| Group { target: target(""), is_sharded: false, feeds: Vec::new() }));
+        require_columns(flow, &groups)?;
         Ok(groups)
     }
 

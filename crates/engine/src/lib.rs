@@ -2,13 +2,16 @@
 
 mod capture;
 mod catalog;
+mod clean;
 mod follow;
 mod input;
 mod jobs;
+mod listing;
 mod load;
 mod mondrian;
 mod order;
 mod plan;
+mod profile;
 mod propose;
 mod query;
 mod reader;
@@ -27,12 +30,13 @@ use towpath_core::Result;
 use towpath_project::{Project, Reference};
 
 pub use capture::Removal;
+pub use clean::Corrections;
+pub use listing::{Listing, Preview};
 pub use plan::{ColumnPlan, FlowPlan, TablePlan};
 pub use propose::Proposal;
-pub use query::Preview;
 pub use run::{Outcome, Refresh, RunOptions};
 pub use verify::{Difference, Verdict};
-pub use watch::{Meter, Watcher};
+pub use watch::{Events, Meter, Watcher};
 
 #[derive(Clone)]
 pub struct Engine {

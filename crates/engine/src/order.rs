@@ -35,6 +35,10 @@ impl<'a> Access<'a> {
         reads.extend(
             sql.as_ref().map(|sql| sql.references(project, !flow.from.is_empty())).transpose()?.into_iter().flatten(),
         );
+        let queries = flow.rules.queries().iter().map(|query| Sql::parse(query)).collect::<Result<Vec<_>>>()?;
+        for query in &queries {
+            reads.extend(query.references(project, true)?);
+        }
         reads.extend(
             project
                 .flows
@@ -56,10 +60,11 @@ impl<'a> Access<'a> {
         writes.extend(
             own.filter(|name| !name.name.starts_with(OWN_PREFIX)).map(|name| Reference { name, ..flow.to.clone() }),
         );
+        writes.extend(flow.rules.matching().map(|_| Reference { name: flow.matches_table(), ..flow.to.clone() }));
         let places = reads.iter().chain(&writes).map(|table| table.connection.location.clone());
         let files = places.filter(|place| matches!(place, Location::Sqlite(_))).collect();
         let [reads, writes] = [reads, writes].map(|tables| tables.iter().map(Reference::extent).collect());
-        Ok(Self { flow, reads, writes, files, uses_date: sql.is_some_and(|sql| sql.uses_date()) })
+        Ok(Self { flow, reads, writes, files, uses_date: sql.iter().chain(&queries).any(Sql::uses_date) })
     }
 
     fn writes_any(&self, tables: &[Extent]) -> bool {

@@ -7,10 +7,11 @@ use chrono::NaiveDate;
 use parking_lot::Mutex;
 use towpath_core::{ErrorKind, Result};
 use towpath_deliver::Load;
-use towpath_ledger::{FlowReport, Status};
+use towpath_ledger::{Fault, FlowReport, Status};
 
 use towpath_project::Flow;
 
+use crate::clean::hide_values;
 use crate::load::{Day, Loaded, NOT_THIS_DATE};
 use crate::order::{self, Step};
 use crate::star::Modelling;
@@ -163,16 +164,24 @@ impl Engine {
 }
 
 pub fn report(flow: &Flow, day: Day, started: Instant, loaded: Result<Loaded>, outcome: &Mutex<Outcome>) -> FlowReport {
-    let (status, tables, message) = match loaded {
+    let fault = loaded.as_ref().err().and_then(|error| match error.kind {
+        ErrorKind::Stopped => None,
+        ErrorKind::Duplicate | ErrorKind::Refused => Some(Fault::Data),
+        _ => Some(Fault::System),
+    });
+    let (status, mut tables, message) = match loaded {
         Ok(Loaded::Tables(tables)) => (Status::Done, tables, None),
         Ok(Loaded::Skipped(why)) => (Status::Skipped, Vec::new(), Some(why)),
-        Err(error) => {
+        Err(mut error) => {
             let mut outcome = outcome.lock();
             outcome.is_misused |= error.kind == ErrorKind::Usage;
             outcome.is_broken |= error.kind != ErrorKind::Passing;
+            let may_leak = flow.rules.masks() && !matches!(error.kind, ErrorKind::Stopped | ErrorKind::Usage);
+            [&mut error.message].into_iter().chain(&mut error.details).filter(|_| may_leak).for_each(hide_values);
             (Status::Failed, Vec::new(), Some(error.to_string()))
         }
     };
+    tables.iter_mut().flat_map(|table| &mut table.notes).filter(|_| flow.rules.masks()).for_each(hide_values);
     FlowReport {
         flow: flow.name.clone(),
         date: day.date.to_string(),
@@ -180,5 +189,6 @@ pub fn report(flow: &Flow, day: Day, started: Instant, loaded: Result<Loaded>, o
         seconds: started.elapsed().as_secs_f64(),
         tables,
         message,
+        fault,
     }
 }

@@ -1,4 +1,7 @@
-use towpath_ledger::FlowReport;
+use towpath_core::Result;
+use towpath_ledger::{ErrorEvent, FlowReport};
+
+pub type Events<'a> = &'a mut dyn Iterator<Item = Result<ErrorEvent>>;
 
 /// Is told how a run goes, from any thread.
 pub trait Watcher: Sync {
@@ -6,6 +9,9 @@ pub trait Watcher: Sync {
     fn table(&self, label: &str, estimated_rows: Option<u64>) -> Box<dyn Meter>;
 
     fn flow_ended(&self, report: &FlowReport);
+
+    /// The failures of a load that has been committed or stopped.
+    fn errors(&self, flow: &str, target: Option<&str>, events: Events<'_>);
 
     /// Something that goes on for long, or that has failed and will be tried again.
     fn tell(&self, flow: &str, news: &str);
@@ -36,6 +42,8 @@ impl Watcher for Unwatched {
     }
 
     fn flow_ended(&self, _report: &FlowReport) {}
+
+    fn errors(&self, _flow: &str, _target: Option<&str>, _events: Events<'_>) {}
 
     fn tell(&self, _flow: &str, _news: &str) {}
 

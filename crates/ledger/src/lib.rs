@@ -1,16 +1,19 @@
 //! The record of runs, in a SQLite file. It is only a record: losing it loses no data and repeats none.
 
+mod quality;
 mod report;
 
 use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, params};
-use towpath_core::{Context, Error, Result};
+use towpath_core::{Context, Error, Result, Severity};
 
-pub use report::{FlowReport, Run, Status, TableReport};
+pub use quality::ErrorEvent;
+pub use report::{CheckCount, Fault, FlowReport, Run, Status, TableReport};
 
-const FORMAT: u32 = 1;
+/// Each format so far has only added tables.
+const FORMAT: u32 = 2;
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS runs (
         id INTEGER PRIMARY KEY, started_at TEXT NOT NULL, ended_at TEXT, command TEXT NOT NULL,
@@ -36,8 +39,11 @@ impl Ledger {
         ledger.busy_timeout(Duration::from_secs(60)).context(using)?;
         ledger.execute_batch("PRAGMA synchronous = NORMAL").context(using)?;
         match ledger.pragma_query_value(None, "user_version", |row| row.get(0)).context(using)? {
-            0 => ledger
-                .execute_batch(&format!("BEGIN IMMEDIATE; {TABLES} PRAGMA user_version = {FORMAT}; COMMIT"))
+            ..FORMAT => ledger
+                .execute_batch(&format!(
+                    "BEGIN IMMEDIATE; {TABLES} {} PRAGMA user_version = {FORMAT}; COMMIT",
+                    quality::TABLES
+                ))
                 .context(using)?,
             FORMAT => {}
             _ => return Err(Error::failed("the ledger in .towpath is from a newer Towpath").hint("upgrade Towpath")),
@@ -56,7 +62,15 @@ impl Ledger {
 
     pub fn record(&self, run: i64, flow: &FlowReport) -> Result<()> {
         let report = serde_json::to_string(flow).context(using)?;
-        self.0.execute("INSERT INTO flows VALUES (?, ?, ?)", params![run, flow.flow, report]).map(drop).context(using)
+        let transaction = self.0.unchecked_transaction().context(using)?;
+        self.0.execute("INSERT INTO flows VALUES (?, ?, ?)", params![run, flow.flow, report]).context(using)?;
+        self.record_figures(run, flow)?;
+        transaction.commit().context(using)?;
+        let fault = flow
+            .fault
+            .zip(flow.message.as_deref())
+            .map(|(fault, message)| Ok(ErrorEvent::of_flow(fault, Severity::Stop, message)));
+        fault.map_or(Ok(()), |event| self.record_errors(run, &flow.flow, None, &mut [event].into_iter()))
     }
 
     pub fn end(&self, run: i64) -> Result<()> {

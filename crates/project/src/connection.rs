@@ -92,6 +92,8 @@ pub struct Connection {
     pub deletion_vectors: bool,
     /// How long a lake keeps a table's old versions.
     pub retention: Option<std::time::Duration>,
+    /// The folder that its path was taken from. A label leaves that out, as it is stored and must not depend on where Towpath is called from.
+    pub base: PathBuf,
 }
 
 impl Connection {
@@ -103,6 +105,7 @@ impl Connection {
             options,
             deletion_vectors: true,
             retention: None,
+            base: base.to_owned(),
         })
     }
 
@@ -123,9 +126,13 @@ impl Connection {
     /// How messages name one of its tables.
     pub fn label(&self, table: impl fmt::Display) -> String {
         match &self.location {
-            Location::File(_) | Location::Standard => {
-                format!("{:?}", self.location).replace(crate::TABLE, &table.to_string())
-            }
+            Location::Standard => "-".to_owned(),
+            Location::File(path) => path
+                .strip_prefix(&self.base)
+                .unwrap_or(path)
+                .display()
+                .to_string()
+                .replace(crate::TABLE, &table.to_string()),
             _ if !self.name.is_empty() => format!("{}.{table}", self.name),
             Location::Folder(folder) => folder.join(table.to_string()).display().to_string(),
             Location::Sqlite(file) => format!("{}.{table}", file.file_stem().unwrap_or_default().to_string_lossy()),

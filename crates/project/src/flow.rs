@@ -1,9 +1,11 @@
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use towpath_capture::{Capture, Drift};
-use towpath_core::{Error, Result, TableName};
+use towpath_clean::{Amount, Rules};
+use towpath_core::{Error, Result, Severity, TableName};
 use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{Files, TABLE};
 
@@ -20,6 +22,12 @@ pub enum OnError {
     Reject,
 }
 
+impl From<OnError> for Severity {
+    fn from(action: OnError) -> Self {
+        if action == OnError::Reject { Self::Reject } else { Self::Stop }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Flow {
     pub name: String,
@@ -29,6 +37,8 @@ pub struct Flow {
     pub to: Reference,
     pub strategy: Strategy,
     pub on_error: OnError,
+    pub rules: Arc<Rules>,
+    pub max_rejects: Option<Amount>,
     /// A read of no rows may empty the target.
     pub allow_empty: bool,
     pub capture: Capture,
@@ -59,9 +69,23 @@ impl Flow {
             drift,
             interval,
             snapshot_rows,
+            rules: Arc::default(),
+            max_rejects: None,
             follows: false,
             unsettled: Unsettled::Nothing,
         }
+    }
+
+    /// Whether any row may be kept as a reject.
+    pub fn rejects(&self) -> bool {
+        self.on_error == OnError::Reject || self.rules.rejects()
+    }
+
+    /// Whether it has a target for each of several source tables.
+    pub fn has_many_targets(&self) -> bool {
+        self.to.is_per_table()
+            && (self.from.len() > 1
+                || self.from.iter().any(|from| !from.connection.is_one_table() && from.pattern().is_wild()))
     }
 
     pub fn source_label(&self) -> String {

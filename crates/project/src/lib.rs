@@ -6,12 +6,15 @@ mod flow;
 mod load;
 mod model;
 mod pattern;
+mod rules;
 mod variables;
 mod yaml;
 
 use std::path::{Path, PathBuf};
 
 use chrono_tz::Tz;
+use indexmap::IndexMap;
+use towpath_clean::ColumnRule;
 use towpath_core::{Context, Error, Result, names};
 
 pub use connection::{Connection, Location};
@@ -28,6 +31,10 @@ pub struct Project {
     pub timezone: Tz,
     pub connections: Vec<Connection>,
     pub flows: Vec<Flow>,
+    /// Named rules for columns.
+    pub standards: IndexMap<String, ColumnRule>,
+    /// The record of its runs, which queries know as `ledger`.
+    pub ledger: Option<Connection>,
     /// A hash of the project's files.
     pub version: String,
 }
@@ -39,6 +46,8 @@ impl Default for Project {
             timezone: Tz::UTC,
             connections: Vec::new(),
             flows: Vec::new(),
+            standards: IndexMap::new(),
+            ledger: None,
             version: String::new(),
         }
     }
@@ -67,10 +76,15 @@ impl Project {
         for (name, entry) in file.connections.unwrap_or_default() {
             let connection = entry
                 .value
+                .0
                 .resolve(&name, folder)
                 .map_err(|error| yaml::located(error.about(format_args!("connection `{name}`")), &main, &entry))?;
             project.connections.push(connection);
         }
+        let ledger = Connection::unnamed("sqlite:.towpath/ledger.db", folder, Default::default())?;
+        project.ledger = Some(Connection { name: "ledger".to_owned(), ..ledger });
+        project.standards =
+            file.standards.iter().flatten().map(|(name, entry)| (name.clone(), rules::rule(entry))).collect();
         project.add_flows(&main, file.flows, &mut texts)?;
         let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
         for path in towpath_files::disk::entries(&folder.join("flows"), None)?.into_iter().filter(is_yaml) {

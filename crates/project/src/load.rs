@@ -7,10 +7,12 @@ use towpath_core::{Error, Result};
 use towpath_deliver::Load;
 use towpath_deliver::model::{Derivation, Derived, Model, TimeUnit};
 
-use crate::capture::Either;
 use crate::model::*;
+use towpath_core::setting::Either;
 
-pub type LoadEntry = Either<LoadWord, LoadMap>;
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct LoadEntry(Either<LoadWord, LoadMap>);
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,25 +62,25 @@ pub enum LoadMap {
 impl LoadEntry {
     /// The other targets of a dimension.
     pub fn published(&self) -> &[String] {
-        if let Self::Map(LoadMap::Dimension(Some(own))) = self { &own.publish.0 } else { &[] }
+        if let Either::Map(LoadMap::Dimension(Some(own))) = &self.0 { &own.publish.0 } else { &[] }
     }
 
     /// `Some` if it makes its rows itself, with the table that it reads all the same.
     pub fn own_source(&self) -> Option<Option<&String>> {
-        match self {
-            Self::Map(LoadMap::Calendar(own)) => Some(own.holidays.as_ref()),
-            Self::Word(LoadWord::TimeOfDay) | Self::Map(LoadMap::TimeOfDay(_) | LoadMap::Pit(_)) => Some(None),
+        match &self.0 {
+            Either::Map(LoadMap::Calendar(own)) => Some(own.holidays.as_ref()),
+            Either::Word(LoadWord::TimeOfDay) | Either::Map(LoadMap::TimeOfDay(_) | LoadMap::Pit(_)) => Some(None),
             _ => None,
         }
     }
 
     pub fn unsettled(&self, has_capture: bool) -> Unsettled {
-        match self {
-            Self::Word(LoadWord::Shrunken) => Unsettled::Shrunken(Vec::new()),
-            Self::Map(LoadMap::Shrunken(columns)) => Unsettled::Shrunken(columns.0.clone()),
-            Self::Map(LoadMap::Pit(satellites)) => Unsettled::Pit(satellites.0.clone()),
-            Self::Map(LoadMap::Aggregate(_)) if !has_capture => Unsettled::Capture,
-            Self::Map(LoadMap::Hierarchy(own)) => {
+        match &self.0 {
+            Either::Word(LoadWord::Shrunken) => Unsettled::Shrunken(Vec::new()),
+            Either::Map(LoadMap::Shrunken(columns)) => Unsettled::Shrunken(columns.0.clone()),
+            Either::Map(LoadMap::Pit(satellites)) => Unsettled::Pit(satellites.0.clone()),
+            Either::Map(LoadMap::Aggregate(_)) if !has_capture => Unsettled::Capture,
+            Either::Map(LoadMap::Hierarchy(own)) => {
                 own.effective.clone().map_or(Unsettled::Nothing, Unsettled::Effective)
             }
             _ => Unsettled::Nothing,
@@ -92,39 +94,41 @@ impl LoadEntry {
                 derivation,
             })
         };
-        let model = match self {
-            Self::Word(LoadWord::Replace) => return Ok(Load::Replace),
-            Self::Word(LoadWord::Append) => return Ok(Load::Append),
-            Self::Word(LoadWord::Upsert) | Self::Map(LoadMap::Pit(_)) => return Ok(Load::Upsert),
-            Self::Word(LoadWord::Changelog) => return Ok(Load::Changelog(None)),
-            Self::Word(LoadWord::Partition) => {
+        let model = match &self.0 {
+            Either::Word(LoadWord::Replace) => return Ok(Load::Replace),
+            Either::Word(LoadWord::Append) => return Ok(Load::Append),
+            Either::Word(LoadWord::Upsert) | Either::Map(LoadMap::Pit(_)) => return Ok(Load::Upsert),
+            Either::Word(LoadWord::Changelog) => return Ok(Load::Changelog(None)),
+            Either::Word(LoadWord::Partition) => {
                 return Err(Error::usage("`partition` needs a column").hint("write {partition: dt}"));
             }
-            Self::Map(LoadMap::Partition(column)) => return Ok(Load::Partition(column.clone())),
-            Self::Map(LoadMap::Changelog { partition }) => return Ok(Load::Changelog(partition.clone())),
-            Self::Word(LoadWord::Dimension | LoadWord::Shrunken)
-            | Self::Map(LoadMap::Dimension(None) | LoadMap::Shrunken(_)) => Model::Dimension(Default::default()),
-            Self::Word(LoadWord::Fact) | Self::Map(LoadMap::Fact(None)) => Model::Fact(Default::default()),
-            Self::Word(LoadWord::TimeOfDay) => derived(Derivation::TimeOfDay(TimeUnit::default())),
-            Self::Word(LoadWord::Hub) | Self::Map(LoadMap::Hub(None)) => Model::Vault(HubEntry::default().resolve()),
-            Self::Word(word) => {
+            Either::Map(LoadMap::Partition(column)) => return Ok(Load::Partition(column.clone())),
+            Either::Map(LoadMap::Changelog { partition }) => return Ok(Load::Changelog(partition.clone())),
+            Either::Word(LoadWord::Dimension | LoadWord::Shrunken)
+            | Either::Map(LoadMap::Dimension(None) | LoadMap::Shrunken(_)) => Model::Dimension(Default::default()),
+            Either::Word(LoadWord::Fact) | Either::Map(LoadMap::Fact(None)) => Model::Fact(Default::default()),
+            Either::Word(LoadWord::TimeOfDay) => derived(Derivation::TimeOfDay(TimeUnit::default())),
+            Either::Word(LoadWord::Hub) | Either::Map(LoadMap::Hub(None)) => {
+                Model::Vault(HubEntry::default().resolve())
+            }
+            Either::Word(word) => {
                 let word = format!("{word:?}").to_lowercase();
                 return Err(
                     Error::usage(format!("`{word}` needs its settings")).hint(format!("write {{{word}: {{...}}}}"))
                 );
             }
-            Self::Map(LoadMap::Dimension(Some(own))) => Model::Dimension(own.resolve()?),
-            Self::Map(LoadMap::Fact(Some(own))) => Model::Fact(own.resolve()?),
-            Self::Map(LoadMap::Calendar(own)) => derived(Derivation::Calendar(own.resolve()?)),
-            Self::Map(LoadMap::TimeOfDay(unit)) => derived(Derivation::TimeOfDay(*unit)),
-            Self::Map(LoadMap::Hierarchy(own)) => derived(Derivation::Hierarchy(own.resolve()?)),
-            Self::Map(LoadMap::Bridge(own)) => derived(Derivation::Bridge(own.resolve()?)),
-            Self::Map(LoadMap::Aggregate(own)) => derived(Derivation::Aggregate(own.resolve(false)?)),
-            Self::Map(LoadMap::Cube(own)) => derived(Derivation::Aggregate(own.resolve(true)?)),
-            Self::Map(LoadMap::Hub(Some(own))) => Model::Vault(own.resolve()),
-            Self::Map(LoadMap::Link(own)) => Model::Vault(own.resolve()?),
-            Self::Map(LoadMap::Satellite(own)) => Model::Vault(own.resolve()),
-            Self::Map(LoadMap::Effectivity(own)) => Model::Vault(own.resolve()),
+            Either::Map(LoadMap::Dimension(Some(own))) => Model::Dimension(own.resolve()?),
+            Either::Map(LoadMap::Fact(Some(own))) => Model::Fact(own.resolve()?),
+            Either::Map(LoadMap::Calendar(own)) => derived(Derivation::Calendar(own.resolve()?)),
+            Either::Map(LoadMap::TimeOfDay(unit)) => derived(Derivation::TimeOfDay(*unit)),
+            Either::Map(LoadMap::Hierarchy(own)) => derived(Derivation::Hierarchy(own.resolve()?)),
+            Either::Map(LoadMap::Bridge(own)) => derived(Derivation::Bridge(own.resolve()?)),
+            Either::Map(LoadMap::Aggregate(own)) => derived(Derivation::Aggregate(own.resolve(false)?)),
+            Either::Map(LoadMap::Cube(own)) => derived(Derivation::Aggregate(own.resolve(true)?)),
+            Either::Map(LoadMap::Hub(Some(own))) => Model::Vault(own.resolve()),
+            Either::Map(LoadMap::Link(own)) => Model::Vault(own.resolve()?),
+            Either::Map(LoadMap::Satellite(own)) => Model::Vault(own.resolve()),
+            Either::Map(LoadMap::Effectivity(own)) => Model::Vault(own.resolve()),
         };
         Ok(Load::Model(Arc::new(model)))
     }

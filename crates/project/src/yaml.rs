@@ -1,23 +1,25 @@
 //! The project's files as they are written.
 
-use std::fmt;
 use std::num::NonZeroU64;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_saphyr::Spanned;
 use towpath_capture::{Capture, Drift};
+use towpath_clean::{Amount, Check, Dedup};
+use towpath_core::setting::{FromOne, Short, duration};
 use towpath_core::text::times::DateOrder;
 use towpath_core::{Error, Result, names};
 use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{FileOptions, Files, Format, Kind};
 
-use crate::capture::{CaptureEntry, duration};
+use crate::capture::CaptureEntry;
 use crate::load::{LoadEntry, usual_key};
 use crate::model::{Rows, Unsettled, cheapest_capture, literal_rows};
+use crate::rules::Columns;
 use crate::variables::expand;
 use crate::{Connection, Flow, Location, OnError, Pattern, Project, Reference, TABLE};
 
@@ -26,6 +28,7 @@ pub type Flows = Option<IndexMap<String, Spanned<FlowEntry>>>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProjectFile {
+    pub standards: Option<Columns>,
     pub timezone: Option<Spanned<String>>,
     pub connections: Option<IndexMap<String, Spanned<Short<ConnectionEntry>>>>,
     pub flows: Flows,
@@ -79,63 +82,16 @@ with_file_options!(FlowEntry {
     interval: String,
     snapshot_rows: NonZeroU64,
     on_error: OnError,
+    columns: Columns,
+    checks: Vec<Check>,
+    dedup: Dedup,
+    max_rejects: Amount,
     allow_empty: bool,
 });
-
-/// A list or a map that may also be written as one string.
-#[derive(Default)]
-pub struct Short<T>(pub T);
-
-pub trait FromOne: Sized {
-    fn from_one(text: &str) -> Self;
-
-    fn from_list(_texts: Vec<String>) -> Option<Self> {
-        None
-    }
-}
-
-impl FromOne for Vec<String> {
-    fn from_one(text: &str) -> Self {
-        vec![text.to_owned()]
-    }
-
-    fn from_list(texts: Vec<String>) -> Option<Self> {
-        Some(texts)
-    }
-}
 
 impl FromOne for ConnectionEntry {
     fn from_one(url: &str) -> Self {
         Self { url: Some(url.to_owned()), ..Self::default() }
-    }
-}
-
-impl<'de, T: FromOne + Deserialize<'de>> Deserialize<'de> for Short<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Either<T>(std::marker::PhantomData<T>);
-
-        impl<'de, T: FromOne + Deserialize<'de>> Visitor<'de> for Either<T> {
-            type Value = T;
-
-            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                out.write_str("text (in quotes if it looks like a number or a yes or no)")
-            }
-
-            fn visit_str<E>(self, text: &str) -> Result<T, E> {
-                Ok(T::from_one(text))
-            }
-
-            fn visit_seq<S: SeqAccess<'de>>(self, items: S) -> Result<T, S::Error> {
-                T::from_list(Vec::deserialize(SeqAccessDeserializer::new(items))?)
-                    .ok_or_else(|| serde::de::Error::custom("a list cannot stand here"))
-            }
-
-            fn visit_map<M: MapAccess<'de>>(self, entries: M) -> Result<T, M::Error> {
-                T::deserialize(MapAccessDeserializer::new(entries))
-            }
-        }
-
-        input.deserialize_any(Either(std::marker::PhantomData)).map(Self)
     }
 }
 
@@ -176,27 +132,27 @@ pub fn located<T>(error: Error, path: &Path, value: &Spanned<T>) -> Error {
     error.about(format_args!("{}:{}", path.display(), value.referenced.line()))
 }
 
-impl Short<ConnectionEntry> {
+impl ConnectionEntry {
     pub fn resolve(&self, name: &str, folder: &Path) -> Result<Connection> {
         if name.is_empty() || name.contains(['.', '/']) {
             return Err(Error::usage("its name cannot hold a dot or a slash"));
         }
-        let url = expand(self.0.url.as_deref().ok_or_else(|| Error::usage("it needs a `url`"))?)?;
-        let connection = Connection::unnamed(&url, folder, self.0.file_options())?;
+        let url = expand(self.url.as_deref().ok_or_else(|| Error::usage("it needs a `url`"))?)?;
+        let connection = Connection::unnamed(&url, folder, self.file_options())?;
         if !connection.holds_files() && connection.options != FileOptions::default() {
             return Err(Error::usage("it has options for files, but is neither a file nor a folder with a `format`"));
         }
         Ok(Connection {
             name: name.to_owned(),
-            deletion_vectors: self.0.deletion_vectors.unwrap_or(true),
-            retention: self.0.retention.as_deref().map(duration).transpose()?,
+            deletion_vectors: self.deletion_vectors.unwrap_or(true),
+            retention: self.retention.as_deref().map(duration).transpose()?,
             ..connection
         })
     }
 }
 
 /// `connection.table`, a connection alone (then with `whole` for the table), or the path of a file.
-fn reference(text: &str, whole: &str, project: &Project, options: &FileOptions) -> Result<Reference> {
+pub fn reference(text: &str, whole: &str, project: &Project, options: &FileOptions) -> Result<Reference> {
     let text = expand(text)?;
     let (name, table) = text.split_once('.').unwrap_or((&text, whole));
     let is_path = text.contains(['/', '\\']) || text == "-" || Kind::of(Path::new(&text)).format.is_some();
@@ -267,7 +223,11 @@ impl FlowEntry {
         let reads_pattern = from
             .iter()
             .any(|from| matches!(&from.connection.location, Location::File(path) if Files::is_pattern(path)));
-        let key = list(&self.key);
+        let (mut key, mut rules) =
+            (list(&self.key), project.rules(self.columns.as_ref(), self.checks.as_ref(), self.dedup.as_ref())?);
+        if let Some(matching) = rules.dedup.as_mut().and_then(|dedup| dedup.matching.as_mut()) {
+            matching.key = std::mem::replace(&mut key, vec![matching.member.clone()]);
+        }
         let capture = self.capture.as_ref().map_or(Ok(Capture::Full), CaptureEntry::resolve)?;
         let usual =
             if capture != Capture::Full || (reads_pattern && !key.is_empty()) { Load::Upsert } else { Load::Replace };
@@ -275,7 +235,9 @@ impl FlowEntry {
         // `shop.log_*` and `log_*` both name tables of the flow's sources.
         let exclude =
             list(&self.exclude).iter().map(|text| Pattern::new(text.rsplit('.').next().unwrap_or(text))).collect();
-        let is_compared = capture == Capture::Full && matches!(load, Load::Changelog(_) | Load::Model(_));
+        let is_compared = capture == Capture::Full
+            && (matches!(load, Load::Changelog(_) | Load::Model(_))
+                || (load == Load::Upsert && rules.matching().is_some()));
         let missing = self.missing.unwrap_or(if is_compared { Missing::Delete } else { Missing::Keep });
         let unsettled = self.load.as_ref().map(|load| load.unsettled(self.capture.is_some())).unwrap_or_default();
         let strategy = Strategy {
@@ -292,6 +254,8 @@ impl FlowEntry {
             to,
             strategy,
             on_error: self.on_error.unwrap_or_default(),
+            rules: rules.into(),
+            max_rejects: self.max_rejects,
             allow_empty: self.allow_empty == Some(true) || own_source.is_some(),
             follows: matches!(unsettled, Unsettled::Shrunken(_)),
             unsettled,
@@ -300,6 +264,8 @@ impl FlowEntry {
             interval: self.interval.as_deref().map(duration).transpose()?,
             snapshot_rows: self.snapshot_rows.map(NonZeroU64::get),
         };
-        flow.objection(self.missing.is_some(), reads_pattern).map_or(Ok(flow), |why| Err(Error::usage(why)))
+        flow.objection(self.missing.is_some(), reads_pattern)
+            .or(flow.rules_objection())
+            .map_or(Ok(flow), |why| Err(Error::usage(why)))
     }
 }

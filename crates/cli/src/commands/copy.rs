@@ -53,18 +53,7 @@ pub fn copy(arguments: Copy, common: &Common) -> Result<Exit> {
 
 /// Deals the flags for files to the two sides.
 fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Connection)> {
-    let FileFlags {
-        format,
-        encoding,
-        separator,
-        header,
-        skip_lines,
-        quotes,
-        date_order,
-        to_format,
-        to_encoding,
-        to_separator,
-    } = flags;
+    let FileFlags { format, text, to_format, to_encoding, to_separator } = flags;
     let open = |text, options| Connection::unnamed(text, Path::new(""), options);
     let has_format = |text| Kind::of(Path::new(text)).format.is_some();
     let could_be_files = |text| {
@@ -82,7 +71,7 @@ fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Co
     let is_format_from = from_needs_format || (!to_needs_format && could_be_files(from) && has_format(from));
     let (from_format, format) = if is_format_from { (format, None) } else { (None, format) };
 
-    let text = FileOptions { encoding, separator, header, skip_lines, quotes, date_order, ..FileOptions::default() };
+    let text = text.options();
     let reads_text =
         from == "-" || from_format.or(Kind::of(Path::new(from)).format).is_some_and(|format| format != Format::Parquet);
     let (read, written) = if reads_text { (text, FileOptions::default()) } else { (FileOptions::default(), text) };
@@ -111,7 +100,7 @@ fn lake_table(connection: &Connection) -> Option<Reference> {
     Some(Reference { connection: lake, name: towpath_core::TableName::bare(folder.file_name()?.to_str()?) })
 }
 
-fn sources(from: Connection, tables: &[String]) -> Result<Vec<Reference>> {
+pub fn sources(from: Connection, tables: &[String]) -> Result<Vec<Reference>> {
     match (lake_table(&from), tables) {
         (Some(table), _) => Ok(vec![table]),
         _ if from.is_one_table() => Ok(vec![Reference::new(from, "file")?]),

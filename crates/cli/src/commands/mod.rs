@@ -1,7 +1,9 @@
 mod copy;
 mod demo;
+mod errors;
 mod init;
 mod plan;
+mod profile;
 mod run;
 mod runs;
 mod sql;
@@ -25,6 +27,10 @@ pub fn dispatch(Arguments { command, common }: Arguments) -> Result<Exit> {
         Command::Plan(flows) => plan::plan(&flows, &common),
         Command::Run(arguments) => run::run(&arguments, &common),
         Command::Sql { query, format, date, no_navigation } => sql::sql(&query, format, date, !no_navigation, &common),
+        Command::Profile(arguments) => profile::profile(arguments, &common),
+        Command::Errors(arguments) => errors::errors(&arguments, &common),
+        Command::Replay(arguments) => errors::replay(&arguments, &common),
+        Command::Match(arguments) => errors::matches(&arguments, &common),
         Command::Mondrian => plan::mondrian(&common),
         Command::Uninstall { flows, id, all } => uninstall::uninstall(&flows, id.as_deref(), all, &common),
         Command::Verify { flows, repair: true } => verify::repair(&flows, &common),

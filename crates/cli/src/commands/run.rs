@@ -49,7 +49,21 @@ pub fn run(arguments: &Run, common: &Common) -> Result<Exit> {
 
 /// Records in a project's ledger that this process has started a run.
 pub fn start(folder: &std::path::Path, version: &str) -> Result<(Ledger, i64)> {
-    let words = std::env::args_os().skip(1).map(|word| towpath_core::hide_passwords(&word.to_string_lossy()));
+    // A correction may be of a value that is to be masked.
+    let mut is_correction = false;
+    let words = std::env::args_os().skip(1).map(|word| {
+        let word = word.to_string_lossy();
+        match word
+            .split_once('=')
+            .filter(|_| std::mem::replace(&mut is_correction, false) || word.starts_with("--set="))
+        {
+            Some((name, _)) => format!("{name}=***"),
+            None => {
+                is_correction = word == "--set";
+                towpath_core::hide_passwords(&word)
+            }
+        }
+    });
     let ledger = Ledger::open(folder)?;
     let run = ledger.start(&words.collect::<Vec<_>>().join(" "), version)?;
     Ok((ledger, run))

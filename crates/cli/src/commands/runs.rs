@@ -18,6 +18,8 @@ pub fn runs(only: Option<i64>, limit: u32, common: &Common) -> Result<Exit> {
                 ("read", true),
                 ("loaded", true),
                 ("rejected", true),
+                ("filtered", true),
+                ("merged", true),
                 ("command", false),
             ];
             output::print_table(&columns, runs.iter().map(summary))?;
@@ -41,5 +43,15 @@ fn summary(run: &Run) -> Vec<String> {
     let started = run.started_at.split('.').next().unwrap_or_default().replace('T', " ");
     let (read, loaded, rejected) =
         (total(|table| table.rows_read), total(|table| table.rows_loaded), total(|table| table.rows_rejected));
-    vec![run.id.to_string(), started, run.status.word().to_owned(), read, loaded, rejected, run.command.clone()]
+    vec![
+        run.id.to_string(),
+        started,
+        run.status.word().to_owned(),
+        read,
+        loaded,
+        rejected,
+        total(|table| table.rows_filtered),
+        total(|table| table.rows_merged),
+        run.command.clone(),
+    ]
 }

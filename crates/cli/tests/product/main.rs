@@ -4,7 +4,11 @@
 #[macro_use]
 mod support;
 
+#[macro_use]
 mod capture;
+#[macro_use]
+mod star;
+
 mod chinook;
 mod commands;
 mod conformance;
@@ -16,6 +20,6 @@ mod manual;
 mod mysql;
 mod postgres;
 mod projects;
+mod quality;
 mod queries;
 mod sqlite;
-mod star;

@@ -256,7 +256,7 @@ impl Records for JsonRecords {
             }
             if let Some(reason) = fault {
                 let original = Some(text[span.clone()].trim_end().to_owned());
-                batch.flaws.push(Flaw { row: batch.rows(), column: None, reason, original });
+                batch.flaws.push(Flaw { row: batch.rows(), column: None, reason, original, judged: None });
             }
             batch.lines.push(line);
             if batch.end_rows(1, span.len()) {

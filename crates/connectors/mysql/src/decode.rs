@@ -110,6 +110,7 @@ impl Stamp {
     pub fn flaw(self, row: usize, column: usize) -> Flaw {
         let spelled = self.spelled(self.micros != 0);
         Flaw {
+            judged: None,
             row,
             column: Some(column),
             reason: format!("'{spelled}' is no date in the calendar"),

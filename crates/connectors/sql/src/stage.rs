@@ -50,7 +50,7 @@ impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
     fn load(&self, session: &mut D::Session, rows: &RecordBatch, first: usize, flaws: &mut Vec<Flaw>) -> Result<()> {
         match session.load(&D::table(&self.staging), &self.layout, rows) {
             Err(error) if error.kind == ErrorKind::Refused && rows.num_rows() == 1 => {
-                flaws.push(Flaw { row: first, column: None, reason: error.message, original: None });
+                flaws.push(Flaw { row: first, column: None, reason: error.message, original: None, judged: None });
                 Ok(())
             }
             Err(error) if error.kind == ErrorKind::Refused => {

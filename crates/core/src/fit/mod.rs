@@ -68,7 +68,12 @@ pub fn conform(mut changes: Changes, own: &Table, wanted: &Table) -> Result<Chan
         return Ok(changes);
     }
     let moved: Vec<_> = own.column_names().map(|name| wanted.position(name)).collect();
-    changes.flaws.retain_mut(|flaw| flaw.column.as_mut().is_none_or(|at| moved[*at].map(|to| *at = to).is_some()));
+    // A row that has failed a rule has done so whichever columns are wanted.
+    changes.flaws.retain_mut(|flaw| {
+        let had_column = flaw.column.is_some();
+        flaw.column = flaw.column.and_then(|at| moved[at]);
+        !had_column || flaw.column.is_some() || flaw.judged.is_some()
+    });
     changes.absent.retain_mut(|(_, at)| moved[*at as usize].map(|to| *at = to as u32).is_some());
     let mut arrays = Vec::new();
     for (at, column) in wanted.columns.iter().enumerate() {
@@ -84,7 +89,13 @@ pub fn conform(mut changes: Changes, own: &Table, wanted: &Table) -> Result<Chan
 
 /// The misfits of the column at `position`, as flaws of their batch.
 pub fn flaws(position: usize, misfits: Vec<Misfit>) -> impl Iterator<Item = Flaw> {
-    misfits.into_iter().map(move |(row, reason)| Flaw { row, column: Some(position), reason, original: None })
+    misfits.into_iter().map(move |(row, reason)| Flaw {
+        row,
+        column: Some(position),
+        reason,
+        original: None,
+        judged: None,
+    })
 }
 
 /// The mask that keeps the rows with no flaw.

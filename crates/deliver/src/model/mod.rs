@@ -23,8 +23,10 @@ pub use derived::{
     Orphans, TimeUnit,
 };
 pub use dimension::{Band, Dimension, Form, Keys, Names};
-pub use fact::{AUDIT_KEY, Accumulating, Every, Fact, Grain, Junk, Lag, LagUnit, Measure, Periodic, Role, RoleKind};
-pub use site::{Finding, Provenance, Site, Star, Store, Written};
+pub use fact::{
+    AUDIT_KEY, Accumulating, Conformed, Every, Fact, Grain, Junk, Lag, LagUnit, Measure, Periodic, Role, RoleKind,
+};
+pub use site::{Finding, Provenance, Quality, Site, Star, Store, Written};
 pub use vault::{EFFECTIVE_FROM, LOAD_DATE, Part, Satellite, Vault, hash_key};
 
 /// The shortest limit on names among the targets.

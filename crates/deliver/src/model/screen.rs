@@ -67,7 +67,7 @@ pub fn screen(incoming: &mut Incoming, rules: &Rules, site: &Site) -> Result<()>
     incoming.rows.amend(|batch| {
         let (views, marks) = (ColumnView::all(&batch.rows, &table), &batch.marks);
         let counts = |row: &usize| marks.get(*row).is_none_or(|mark| !mark.op.removes());
-        let flaw = |row, at, reason| Flaw { row, column: Some(at), reason, original: None };
+        let flaw = |row, at, reason| Flaw { row, column: Some(at), reason, original: None, judged: None };
         let mut flaws = batch.flaws.clone();
         for &at in required.iter().filter(|&&at| batch.rows.column(at).null_count() > 0) {
             let rows = (0..batch.rows.num_rows()).filter(|&row| views[at].is_null(row));
@@ -76,7 +76,10 @@ pub fn screen(incoming: &mut Incoming, rules: &Rules, site: &Site) -> Result<()>
             );
         }
         // A row whose key cannot be told may be any of the stored ones.
-        is_whole &= batch.flaws.iter().all(|flaw| flaw.column.is_some_and(|at| !key.contains(&at)));
+        is_whole &= batch
+            .flaws
+            .iter()
+            .all(|flaw| flaw.column.map_or(flaw.judged.is_some() && !flaw.is_unread(), |at| !key.contains(&at)));
         for &at in times.iter().filter(|&&at| views[at].ty == Type::Text) {
             let rows = (0..batch.rows.num_rows())
                 .filter(|&row| !views[at].is_null(row) && clock_reading(&views[at], row).is_none());
@@ -117,8 +120,10 @@ impl Duplicates {
     /// `alike` is what else the rows have in common.
     pub fn refuse(self, alike: &[String]) -> Result<()> {
         let alike = if alike.is_empty() { String::new() } else { format!(", with the same `{}`", alike.join("`, `")) };
-        let error =
-            Error::failed(format!("there is more than one row for {}{alike}", names::counted(self.count, "key")));
+        let error = Error::new(
+            ErrorKind::Duplicate,
+            format!("there is more than one row for {}{alike}", names::counted(self.count, "key")),
+        );
         let error = self
             .shown
             .into_iter()

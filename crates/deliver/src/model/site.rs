@@ -57,6 +57,8 @@ pub struct Star {
     pub life: String,
     /// The last revision that moved any fact to another key.
     pub moved: u64,
+    /// The revision of its table of matches.
+    pub matched: u64,
     pub last_key: i64,
     pub last_row_key: i64,
     /// The time of the first whole read of each day.
@@ -95,6 +97,8 @@ pub struct Keyed {
     /// Stands for the dimension's life, and for the role's settings.
     pub basis: String,
     pub revision: u64,
+    #[serde(default)]
+    pub matched: u64,
 }
 
 /// A table's columns in our own types, which its target may not tell apart.
@@ -178,6 +182,17 @@ pub struct Provenance {
     pub now: i64,
     /// The day that a periodic snapshot is to reach.
     pub today: i64,
+    pub quality: Quality,
+}
+
+/// What a flow's rules have made of the rows of a load.
+#[derive(Clone, Default)]
+pub struct Quality {
+    pub rows_filtered: u64,
+    pub rows_merged: u64,
+    pub rows_warned: u64,
+    /// The names of those that have failed.
+    pub checks: Vec<String>,
 }
 
 pub struct Site<'a> {

@@ -123,10 +123,13 @@ impl Tap<'_> {
         }
         let mut key = all.as_ref().map_or_else(|| self.selected_key(first), |all| all.table().key.clone());
         key.extend((is_shard && !key.is_empty()).then(|| SOURCE.to_owned()));
+        let mut folded = 0;
         let (input, mut mode, removals) = match all {
             Some(mut changes) => {
                 changes.set_key(key.clone());
+                let count = changes.batches().map(|batch| Ok(batch?.1.count())).sum::<Result<u64>>()?;
                 let (rows, mode, removals) = self.folded(first, changes, replaces_all, &mut state)?;
+                folded = count.saturating_sub(rows.rows() + removals.as_ref().map_or(0, Spool::rows));
                 (Input::one(Feed::spooled(&label, rows)), mode, removals)
             }
             None => {
@@ -135,7 +138,7 @@ impl Tap<'_> {
                     Some(sql) => run.engine.query(sql, Some(Arc::new(from)), run.day.date)?,
                     None => from,
                 };
-                (input, Mode::Append, None)
+                (input.cleaned(run.cleaning(&target), Some(self.ruled_key(first)))?, Mode::Append, None)
             }
         };
         if replaces_all {
@@ -154,6 +157,7 @@ impl Tap<'_> {
             is_whole,
             is_key_sure,
             removals,
+            folded,
             partition_by: if let Load::Changelog(day) = &run.flow.strategy.load { day.clone() } else { None },
             stamps,
             state: Some(state),
@@ -161,7 +165,7 @@ impl Tap<'_> {
             renames,
             starred: None,
         };
-        Ok(Job { captured: Some(captured), ..Job::new(run.flow, input, target) })
+        Ok(Job { captured: Some(captured), cleaning: run.cleaning(&target), ..Job::new(run.flow, input, target) })
     }
 
     /// The rows to write, how, and those whose keys are to be deleted.

@@ -40,16 +40,11 @@ impl Tap<'_> {
         key.cloned().unwrap_or_default()
     }
 
-    pub fn select(&self, at: usize, changes: Spool) -> Result<Spool> {
-        let Some(sql) = &self.run.sql else { return Ok(changes) };
-        let changes = self.labelled(at, changes)?;
-        self.run.engine.select_changes(sql, &changes, &self.selected_key(at), self.is_mirror(), self.run.day.date)
-    }
-
     /// A member's table as an input. A text file is read as any load would read it for this target.
     pub fn input(&self, at: usize) -> Result<Input> {
         let input = Input::one(self.feed(at)?);
-        if input.table().inferred && self.run.sql.is_none() {
+        input.spell(&self.run.flow.rules);
+        if input.table().inferred && !self.run.reshapes() {
             self.run
                 .target
                 .describe(&self.members[at].target)?

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use towpath_capture::drift::Known;
 use towpath_capture::{Capture, MemberState, Membership, Renewal};
-use towpath_core::{Column, Error, ErrorKind, Result, Table, TableName, Type, names};
+use towpath_core::{Column, Error, ErrorKind, Result, Severity, Table, TableName, Type, names};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
 use towpath_project::{Flow, Reference};
 
+use super::rules::Carried;
 use super::tap::Tap;
 use crate::Engine;
 use crate::input::{Feed, SOURCE};
@@ -49,8 +50,11 @@ pub struct Described {
     /// The table's primary key, and whether it is the one that the flow uses.
     pub own_key: Vec<String>,
     pub is_primary: bool,
-    /// Its names after the `select`.
+    /// Its names after the `select`, and after the rules.
+    pub ruled_key: Vec<String>,
     pub selected_key: Vec<String>,
+    /// The rules change its values.
+    pub is_key_changed: bool,
 }
 
 pub fn source_column() -> Column {
@@ -68,23 +72,8 @@ impl Engine {
         date: chrono::NaiveDate,
     ) -> Result<Described> {
         let described = Known::all(&table);
-        let wanted: Vec<_> = flow.strategy.key.iter().filter(|name| !is_shard || *name != SOURCE).cloned().collect();
-        let (key, selected_key) = match sql {
-            Some(sql) => {
-                let mut input = table.clone();
-                input.columns.extend(is_shard.then(source_column));
-                self.carried_key(sql, input, &wanted, date)?
-            }
-            None => {
-                let own = |name: &String| Ok(table.columns[table.require(name)?].name.clone());
-                let key = if wanted.is_empty() {
-                    table.key.clone()
-                } else {
-                    wanted.iter().map(own).collect::<Result<_>>()?
-                };
-                (key.clone(), key)
-            }
-        };
+        let Carried { in_source: key, selected: ruled_key, in_target: selected_key, is_exact } =
+            self.carried(flow, sql, table.clone(), is_shard, date)?;
         let takes_twins = matches!(flow.capture, Capture::Log { .. } | Capture::Diff | Capture::Full)
             && !is_shard
             && flow.strategy.deletes == Default::default()
@@ -92,7 +81,7 @@ impl Engine {
         let is_appended = flow.strategy.load == Load::Append
             || (matches!(flow.strategy.load, Load::Changelog(_)) && !flow.sees_deletes());
         let (key, selected_key) = match &flow.capture {
-            Capture::Serial { column, .. } if key.is_empty() && sql.is_none() => {
+            Capture::Serial { column, .. } if key.is_empty() && sql.is_none() && !flow.rules.touches(column) => {
                 (vec![column.clone()], vec![column.clone()])
             }
             _ if key.is_empty() && !takes_twins && !is_appended => {
@@ -101,9 +90,17 @@ impl Engine {
             }
             _ => (key, selected_key),
         };
-        let is_primary = key.len() == table.key.len() && key.iter().all(|name| table.key.contains(name));
+        let is_primary = is_exact && key.len() == table.key.len() && key.iter().all(|name| table.key.contains(name));
         let own_key = std::mem::take(&mut table.key);
-        Ok(Described { table: Table { key, ..table }, described, own_key, is_primary, selected_key })
+        Ok(Described {
+            table: Table { key, ..table },
+            described,
+            own_key,
+            is_primary,
+            ruled_key,
+            selected_key,
+            is_key_changed: !is_exact,
+        })
     }
 }
 
@@ -257,7 +254,7 @@ impl Tap<'_> {
 
     /// A hash of the settings that decide which rows the target has.
     pub fn recipe(&self) -> String {
-        let Flow { select, strategy, capture, .. } = self.run.flow;
+        let Flow { select, strategy, capture, rules, .. } = self.run.flow;
         let columns = towpath_capture::Cursor::of(capture, self.run.engine.project.timezone)
             .map(|cursor| cursor.columns)
             .unwrap_or_default();
@@ -265,6 +262,8 @@ impl Tap<'_> {
         names::digest(
             &serde_json::json!([
                 select,
+                rules.columns,
+                rules.checks.iter().filter(|check| check.otherwise == Severity::Reject).collect::<Vec<_>>(),
                 strategy.key,
                 strategy.keeps_history(),
                 capture.to_string(),

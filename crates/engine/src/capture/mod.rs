@@ -8,6 +8,7 @@ mod compare;
 mod members;
 mod modelled;
 mod poll;
+mod rules;
 mod snapshot;
 mod stream;
 mod tap;
@@ -21,12 +22,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use towpath_capture::Capture;
-use towpath_core::{Connector, Error, ErrorKind, Result, TableName, Transaction, names};
-use towpath_ledger::TableReport;
+use towpath_core::{Connector, Error, ErrorKind, Result, Severity, TableName, Transaction, names};
+use towpath_ledger::{ErrorEvent, Fault, TableReport};
 use towpath_project::{Connection, Flow};
 
 pub use upkeep::Removal;
 
+use crate::clean::Cleaning;
 use crate::load::{Checkpoint, Day};
 use crate::query::Sql;
 use crate::{Engine, Refresh, RunOptions, Watcher};
@@ -60,6 +62,9 @@ struct Run<'a> {
     name: String,
     /// When its model was last tended, and last indexed.
     tended: Cell<[Option<Instant>; 2]>,
+    /// The rules of each target table.
+    cleanings: RefCell<HashMap<TableName, Option<Arc<Cleaning>>>>,
+    next_survey: Cell<Option<Instant>>,
 }
 
 /// The connections that a flow reads, each once.
@@ -85,11 +90,11 @@ pub fn flow_lock(flow: &Flow) -> TableName {
 
 /// Takes the sole right to run a flow. `None` if another run has it.
 fn lock<'a>(flow: &Flow, target: &'a dyn Connector, patience: Duration) -> Result<Option<Box<dyn Transaction + 'a>>> {
-    claim_all(
-        target,
-        &Vec::from_iter(connections(flow).into_iter().map(|connection| memo_name(flow, connection))),
-        patience,
-    )
+    claim_all(target, &lock_names(flow), patience)
+}
+
+pub fn lock_names(flow: &Flow) -> Vec<TableName> {
+    connections(flow).into_iter().map(|connection| memo_name(flow, connection)).collect()
 }
 
 /// Holds some names as locks. `None` if another run still has one after that long.
@@ -149,9 +154,13 @@ impl Engine {
                         && !watcher.is_stopping() =>
                 {
                     let wait = (Duration::from_millis(100) * 2u32.pow(failures.min(10))).min(LONGEST_PAUSE);
-                    watcher.tell(
+                    let news =
+                        format!("{}; trying again in {:.1} s", Error { hint: None, ..error }, wait.as_secs_f64());
+                    watcher.tell(&flow.name, &news);
+                    watcher.errors(
                         &flow.name,
-                        &format!("{}; trying again in {:.1} s", Error { hint: None, ..error }, wait.as_secs_f64()),
+                        None,
+                        &mut [Ok(ErrorEvent::of_flow(Fault::System, Severity::Warn, &news))].into_iter(),
                     );
                     pause(watcher, wait);
                     failures += 1;
@@ -189,6 +198,8 @@ impl<'a> Run<'a> {
             is_following,
             name,
             tended: Cell::default(),
+            cleanings: RefCell::default(),
+            next_survey: Cell::default(),
         })
     }
 
@@ -198,6 +209,7 @@ impl<'a> Run<'a> {
             false => Error { kind: ErrorKind::Failed, ..busy(self.flow) },
         })?;
         self.tables.take();
+        self.cleanings.take();
         let connections = connections(self.flow);
         let sources = connections
             .iter()
@@ -210,6 +222,7 @@ impl<'a> Run<'a> {
             self.refresh.take();
         }
         while !self.watcher.is_stopping() {
+            self.survey()?;
             let (started, basis) = (Instant::now(), self.basis()?);
             for tap in &mut taps {
                 tap.round().map_err(|error| tap.excuse(error))?;

@@ -9,6 +9,7 @@ use towpath_deliver::model::{Incoming, Model};
 use super::Run;
 use super::commit::{Output, Payload};
 use super::tap::Tap;
+use crate::clean::Scope;
 use crate::input::{Input, SOURCE};
 use crate::load::Day;
 use crate::star::{Modelling, Origin};
@@ -62,9 +63,11 @@ impl Tap<'_> {
         {
             window.doubt("some of its rows were changed or deleted");
         }
-        let rows = without_removals(
-            &self.select(at, if is_unclear { changes.sibling() } else { without_removals(&changes)? })?,
-        )?;
+        let rows = without_removals(&self.select(
+            at,
+            if is_unclear { changes.sibling() } else { without_removals(&changes)? },
+            Scope::Part(None),
+        )?)?;
         rows.map(|_, mut batch| {
             batch.marks.iter_mut().filter(|_| !is_dated).for_each(|mark| mark.op = Op::Read);
             Ok(batch)
@@ -91,8 +94,9 @@ impl Tap<'_> {
         let (rows, is_key_sure) = match (payload, self.members[member].source.clone()) {
             (Payload::Copy(feed), Some(source)) => {
                 let input = Input::one(feed);
+                input.spell(&run.flow.rules);
                 let reader = self.source_reader(&input, &source);
-                let rows = self.select(member, reader.read_all()?)?;
+                let rows = self.select(member, reader.read_all()?, Scope::Whole)?;
                 self.note(member, reader.notes.take());
                 (if run.sql.is_some() { without_removals(&rows)? } else { rows }, source.is_primary)
             }
@@ -120,6 +124,7 @@ impl Tap<'_> {
         let (saved, capture) = ((self.state.clone(), memo.text.clone()), Some((state, checkpoint.load, memo)));
         let origin = Origin {
             label: label.clone(),
+            cleaning: run.cleaning(&target),
             capture,
             is_whole,
             is_anew,

@@ -8,6 +8,7 @@ use towpath_deliver::Missing;
 use super::commit::{Output, Payload};
 use super::members::Described;
 use super::tap::{Tap, database};
+use crate::clean::Scope;
 use crate::input::{Feed, Input};
 
 impl Tap<'_> {
@@ -85,7 +86,7 @@ impl Tap<'_> {
             }
             _ => reader.read_all()?,
         };
-        let mut read = self.select(at, read)?;
+        let mut read = self.select(at, read, if reads_all { Scope::Whole } else { Scope::Part(gone.as_ref()) })?;
         if self.has_events(at) {
             read = without_removals(&read)?;
         }
@@ -115,8 +116,18 @@ impl Tap<'_> {
 
     /// The keys that the target has and the source no longer does.
     fn sweep(&self, at: usize, source: &dyn Reader) -> Result<Spool> {
-        let mut present = source.read(Request::of(&source.table().key))?;
-        present.rename(&source.table().key.into_iter().zip(self.selected_key(at)).collect::<Vec<_>>());
+        let present = if self.members[at].source.as_ref().is_some_and(|source| source.is_key_changed) {
+            let rows = without_removals(&self.select(
+                at,
+                source.read(Request::of(source.table().column_names()))?,
+                Scope::Whole,
+            )?)?;
+            rows.conformed(rows.table().project(&rows.table().key_positions()))?
+        } else {
+            let mut keys = source.read(Request::of(&source.table().key))?;
+            keys.rename(&source.table().key.into_iter().zip(self.selected_key(at)).collect::<Vec<_>>());
+            keys
+        };
         let (is_empty, target) = (present.is_empty(), self.target_reader(at, present.table()));
         let gone = missing_keys(present, &target)?;
         (is_empty && !gone.is_empty()).then(|| self.refuse_to_empty(at)).transpose().map(|_| gone)

@@ -11,6 +11,7 @@ use super::commit::{Output, Payload};
 use super::members::Described;
 use super::tap::{Tap, database};
 
+use crate::clean::Scope;
 use crate::input::{Feed, Input, SOURCE};
 use crate::reader::InputReader;
 
@@ -218,7 +219,8 @@ impl Tap<'_> {
         state.seen_until = self.seen_until()?;
         let member = &self.members[at];
         if is_blank {
-            let payload = Payload::Changes { changes: without_removals(&self.select(at, read)?)?, replaces: false };
+            let payload =
+                Payload::Changes { changes: without_removals(&self.select(at, read, Scope::Whole)?)?, replaces: false };
             return Ok(Some(Output { member: at, state, payload, renames: Vec::new() }));
         }
         self.earlier_state(at).map(|earlier| drift::review(&earlier.columns, &source.table)).transpose()?;
@@ -226,7 +228,7 @@ impl Tap<'_> {
             self.run.flow.sees_deletes() || (self.renewal(at).is_some() && !self.run.flow.capture.is_by_date());
         // A log has said why a table is empty.
         let may_empty = member.state.is_some() && self.log.is_some();
-        self.compare(at, self.select(at, read)?, state, is_mirrored, may_empty).map(Some)
+        self.compare(at, self.select(at, read, Scope::Whole)?, state, is_mirrored, may_empty).map(Some)
     }
 
     /// The next piece of a member's rows, by its key. `state` is moved past it.
@@ -237,6 +239,8 @@ impl Tap<'_> {
             .source
             .as_ref()
             .filter(|source| source.is_primary)
+            // No piece could tell that a value is unique.
+            .filter(|_| !self.run.flow.rules.tests().any(|test| matches!(test, towpath_clean::Test::Unique(_))))
             .map(|source| source.own_key.clone())
             .filter(|key| !key.is_empty());
         if let Some((database, key)) =
@@ -266,7 +270,7 @@ impl Tap<'_> {
             Some(source) => {
                 let input = Input::one(feed);
                 let reader = self.source_reader(&input, &source);
-                let changes = without_removals(&self.select(at, reader.read_all()?)?)?;
+                let changes = without_removals(&self.select(at, reader.read_all()?, Scope::Whole)?)?;
                 self.note(at, reader.notes.take());
                 state.seen_until = self.seen_until()?;
                 Payload::Changes { changes, replaces: false }

@@ -8,6 +8,7 @@ use towpath_core::{Followed, Position, Result, Spool, failpoint};
 
 use super::commit::{Output, Payload};
 use super::tap::Tap;
+use crate::clean::Scope;
 
 /// The more changes a commit has, the more of them fold away.
 const MOST_ROWS: u64 = 2_000_000;
@@ -144,7 +145,7 @@ impl Tap<'_> {
         window: &mut Window,
         is_handing_over: bool,
     ) -> Result<(Spool, bool)> {
-        let (member, has_select) = (&self.members[at], self.run.sql.is_some());
+        let (member, has_select) = (&self.members[at], self.run.reshapes());
         changes.set_key(window.state.key.clone());
         if has_select {
             window.renames.clear();
@@ -204,7 +205,9 @@ impl Tap<'_> {
         }
 
         if has_select {
-            (changes, window.renames) = self.follow_renames(at, self.select(at, changes)?)?;
+            (changes, window.renames) = self.follow_renames(at, self.select(at, changes, Scope::Part(None))?)?;
+        } else {
+            changes = self.select(at, changes, Scope::Part(None))?;
         }
         let target = self.target_reader(at, changes.table());
         if is_handing_over && has_key && self.counts_changes() {

@@ -18,6 +18,16 @@ impl Totals {
         sum.rows_read += more.rows_read;
         sum.rows_loaded += more.rows_loaded;
         sum.rows_rejected += more.rows_rejected;
+        sum.rows_filtered += more.rows_filtered;
+        sum.rows_merged += more.rows_merged;
+        sum.rows_warned += more.rows_warned;
+        sum.rows_written += more.rows_written;
+        for check in more.checks {
+            match sum.checks.iter_mut().find(|known| known.name == check.name) {
+                Some(known) => known.failures += check.failures,
+                None => sum.checks.push(check),
+            }
+        }
         if let Some(Applied { inserted, updated, deleted }) = more.merged {
             let sum = sum.merged.get_or_insert_default();
             *sum = Applied {

@@ -63,6 +63,9 @@ impl Tap<'_> {
             });
         }
         let in_target = |(at, mut changes): (usize, Spool)| {
+            if self.members[at].source.as_ref().is_some_and(|source| source.is_key_changed) {
+                return self.select(at, changes, crate::clean::Scope::Whole);
+            }
             let key = self.members[at].state.iter().flat_map(|state| state.key.clone()).zip(self.selected_key(at));
             changes.rename(&key.collect::<Vec<_>>());
             self.labelled(at, changes)

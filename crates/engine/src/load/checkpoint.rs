@@ -9,7 +9,10 @@ use towpath_capture::drift::Known;
 use towpath_core::{Connector, Context, Error, Result, Table, TableName, Transaction, names};
 use towpath_deliver::model::Star;
 
+use crate::clean::{Replayed, Ruled};
 use crate::jobs::Job;
+
+const COUNTS_KEPT: usize = 7;
 
 #[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -27,6 +30,13 @@ pub struct Checkpoint {
     pub capture: Option<TableState>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub star: Option<Star>,
+    /// The numbers of rows that the last runs have read, for a check of that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counts: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Replayed::is_empty")]
+    pub replayed: Replayed,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ruled: Option<Ruled>,
 }
 
 impl Checkpoint {
@@ -77,6 +87,11 @@ impl Checkpoint {
             );
         }
         Ok(self.is_of(load))
+    }
+
+    pub fn counts_with(&self, count: Option<u64>) -> Vec<u64> {
+        let all: Vec<_> = self.counts.iter().copied().chain(count).collect();
+        all[all.len().saturating_sub(COUNTS_KEPT)..].to_vec()
     }
 
     pub fn state(&self) -> Result<String> {

@@ -74,6 +74,24 @@ impl Loading<'_> {
         }
     }
 
+    /// Refuses rules that do not go with the stored rows.
+    pub(super) fn check_rules(&self, job: &Job, existing: &Table, stored: &Checkpoint) -> Result<()> {
+        let is_anew = self.options.refresh == Refresh::DropHistory && (job.captured.is_some());
+        let Some(ruled) = job.cleaning.as_ref().map_or(Some(Default::default()), |cleaning| cleaning.ruled()) else {
+            return Ok(());
+        };
+        if self.options.force || is_anew || job.owner(self.flow) != self.flow.name {
+            return Ok(());
+        }
+        let followed = ruled.follow(
+            &stored.ruled.clone().unwrap_or_default(),
+            self.flow,
+            [existing, &job.input.table()],
+            &job.target_label,
+        );
+        followed.or_else(|error| if self.has_rows(existing, None)? { Err(error) } else { Ok(()) })
+    }
+
     /// Refuses a load of no rows that would take stored ones away.
     pub(super) fn check_empty(&self, job: &Job, shape: &Shape, existing: Option<&Table>) -> Result<()> {
         let Some(existing) = existing.filter(|_| shape.delivery.empties() && !self.flow.allow_empty) else {
@@ -89,6 +107,6 @@ impl Loading<'_> {
 }
 
 pub fn would_empty(source: &str, target: &str) -> Error {
-    Error::failed(format!("{source} gave no rows to load, which would empty {target}"))
+    Error::new(ErrorKind::Refused, format!("{source} gave no rows to load, which would empty {target}"))
         .hint("if that is meant, set `allow_empty: true` (--allow-empty)")
 }

@@ -31,7 +31,7 @@ impl HeldKeys {
     /// Notes the keys of the rejected rows of a fitted batch.
     pub fn hold(&self, rows: &RecordBatch, flaws: &[Flaw]) -> Result<()> {
         let (encoded, mut keys) = (self.encode(rows)?, self.keys.lock());
-        keys.take_if(|_| flaws.iter().any(|flaw| flaw.column.is_none() && flaw.original.is_some()));
+        keys.take_if(|_| flaws.iter().any(|flaw| flaw.is_unread()));
         // A key that does not fit the target is not stored there.
         let unfit: HashSet<_> = flaws
             .iter()

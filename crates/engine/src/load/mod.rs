@@ -1,11 +1,13 @@
 //! Loads one flow in one transaction: every table is staged, and only then is any published.
 
 mod bad_rows;
+mod beside;
 mod checkpoint;
 mod concessions;
 mod drift;
 mod guards;
 mod held;
+mod journal;
 mod pump;
 mod rejects;
 mod table;
@@ -19,10 +21,13 @@ use towpath_capture::drift::Known;
 use towpath_core::{Applied, Connector, Error, Memo, Mode, Result, Table, Transaction, failpoint};
 use towpath_deliver::Load;
 use towpath_ledger::TableReport;
-use towpath_project::{Flow, Location, OnError};
+use towpath_project::{Flow, Location};
 
-pub use bad_rows::{BadRow, describe as describe_bad_rows, locate, refusal, refuse_flaws};
+pub use bad_rows::{describe as describe_bad_rows, line as describe_failure, locate, refuse_flaws};
+pub use beside::stage as stage_beside;
 pub use guards::would_empty;
+pub use journal::{Journal, Subject};
+pub use rejects::table_for as rejects_table;
 
 pub use checkpoint::Checkpoint;
 pub use drift::{is_watched, rename_columns};
@@ -60,6 +65,7 @@ pub enum Loaded {
 pub struct Committed {
     pub report: TableReport,
     pub checkpoint: Checkpoint,
+    journal: Journal,
 }
 
 /// What all the tables of one load share.
@@ -123,7 +129,9 @@ impl Engine {
 
         let always_checkpoints = flow.strategy.load == Load::Append && jobs.len() > 1 && memo.is_none();
         let is_remembered = always_checkpoints
-            || flow.on_error == OnError::Reject
+            || flow.rejects()
+            || !flow.rules.is_empty()
+            || jobs.iter().any(|job| job.replayed.is_some())
             || memo.is_some()
             || drift::is_watched(flow, &*target);
         let claim = |job: &Job| -> Result<(Option<Table>, Checkpoint)> {
@@ -173,9 +181,11 @@ impl Engine {
         let applied: HashMap<_, _> = transaction.commit()?.into_iter().collect();
         let tables = pending.iter().zip(staged).filter_map(|((job, (existing, _)), table)| {
             let mut table = table?;
+            job.cleaning.iter().for_each(|cleaning| cleaning.committed());
+            table.journal.publish(watcher, flow, &job.target_label);
             let is_merged = existing.is_some()
                 && job.captured.as_ref().is_none_or(|captured| matches!(captured.mode, Mode::Merge { .. }));
-            let all_new = Applied { inserted: table.report.rows_loaded, ..Applied::default() };
+            let all_new = Applied { inserted: table.report.rows_written, ..Applied::default() };
             let merged = if is_merged { applied.get(&job.target).copied() } else { Some(all_new) };
             table.report.merged = merged.filter(|_| job.strategy.load == Load::Upsert);
             Some(table)

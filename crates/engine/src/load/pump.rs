@@ -9,12 +9,13 @@ use arrow::compute::{and, filter_record_batch};
 use parking_lot::Mutex;
 use towpath_core::fit::{Fitter, sound_rows};
 use towpath_core::prints::{Prints, hash_rows};
-use towpath_core::{Changes, ColumnView, Error, Flaw, Part, Result, Stage, Table, Type, failpoint};
+use towpath_core::{Changes, ColumnView, Error, Flaw, Part, Result, Severity, Stage, Table, Type, failpoint};
 use towpath_deliver::Delivery;
 
-use super::bad_rows::{self, BadRow};
+use super::bad_rows;
 use super::concessions::Concessions;
 use super::held::HeldKeys;
+use super::journal::Journal;
 use super::rejects::Rejects;
 use crate::Meter;
 use crate::input::Pull;
@@ -27,7 +28,9 @@ const ROWS_LOOKED_AT: u64 = 200_000;
 #[derive(Default)]
 pub struct Tally {
     pub read: AtomicU64,
-    pub bad: AtomicU64,
+    /// Rows of other business dates.
+    pub filtered: AtomicU64,
+    pub journal: Journal,
     /// The bad rows that only the target found.
     pub refused: AtomicU64,
     /// Rows seen since the load was sure to stop.
@@ -36,7 +39,7 @@ pub struct Tally {
     pub parts: AtomicU64,
     /// A hash of all the rows, in any order, if the pump is asked for one.
     pub digest: AtomicU64,
-    pub shown: Mutex<Vec<BadRow>>,
+
     /// What the next attempt must concede.
     pub concessions: Mutex<Concessions>,
 }
@@ -52,6 +55,8 @@ pub struct Pump<'a, 'r> {
     pub keys: Option<&'a Prints>,
     pub rejects: Option<&'a Rejects<'r>>,
     pub held: Option<&'a HeldKeys>,
+    /// That of a row which the target cannot hold.
+    pub on_error: Severity,
     pub digests: bool,
     pub meter: &'a dyn Meter,
     /// Of the flow's other tables.
@@ -84,6 +89,10 @@ impl Pump<'_, '_> {
         let wanted = self.delivery.shape(&mut changes)?;
         self.tally.read.fetch_add(wanted.as_ref().map_or(rows, BooleanArray::true_count) as u64, Relaxed);
 
+        if let Some(wanted) = wanted.as_ref().filter(|_| self.delivery.slice.is_some()) {
+            self.tally.filtered.fetch_add(wanted.false_count() as u64, Relaxed);
+        }
+
         let (fitted, mut misfits) = self.fitter.fit(&changes.rows)?;
         if self.digests {
             let hashes = hash_rows(&ColumnView::all(&fitted, self.stage.layout()), rows);
@@ -98,7 +107,11 @@ impl Pump<'_, '_> {
         if !self.tally.concessions.lock().is_empty() {
             return Ok(());
         }
-        let is_doomed = self.rejects.is_none() && (!flaws.is_empty() || self.tally.bad.load(Relaxed) > 0);
+        let stops = |flaw: &Flaw| {
+            self.rejects.is_none()
+                || flaw.judged.as_ref().map_or(self.on_error, |own| own.gravest().severity) == Severity::Stop
+        };
+        let is_doomed = flaws.iter().any(stops) || self.tally.journal.is_stopped();
         if !is_doomed {
             let kept = match ((!flaws.is_empty()).then(|| sound_rows(rows, &flaws)), wanted) {
                 (Some(sound), Some(wanted)) => Some(and(&sound, &wanted)?),
@@ -107,7 +120,7 @@ impl Pump<'_, '_> {
             flaws.extend(self.write(fitted.clone(), kept, part)?);
             self.held.filter(|_| !flaws.is_empty()).map(|held| held.hold(&fitted, &flaws)).transpose()?;
         }
-        self.account_for(flaws, &changes)?;
+        self.account_for(flaws, &changes, is_doomed)?;
         let has_seen_enough = is_doomed && self.tally.looked_at.fetch_add(rows as u64, Relaxed) > ROWS_LOOKED_AT;
         if has_seen_enough { Err(Error::cancelled()) } else { Ok(()) }
     }
@@ -153,19 +166,17 @@ impl Pump<'_, '_> {
         can
     }
 
-    fn account_for(&self, mut flaws: Vec<Flaw>, changes: &Changes) -> Result<()> {
-        if flaws.is_empty() {
+    fn account_for(&self, mut flaws: Vec<Flaw>, changes: &Changes, is_doomed: bool) -> Result<()> {
+        if flaws.is_empty() && changes.warnings.is_empty() {
             return Ok(());
         }
         flaws.sort_by_key(|flaw| flaw.row);
         flaws.dedup_by_key(|flaw| flaw.row);
-        self.tally.bad.fetch_add(flaws.len() as u64, Relaxed);
-        if let Some(rejects) = self.rejects {
-            return rejects.keep(&bad_rows::describe(changes, &self.delivery.table, flaws.iter()));
-        }
-        let mut shown = self.tally.shown.lock();
-        let room = bad_rows::SHOWN - shown.len();
-        shown.extend(bad_rows::describe(changes, &self.delivery.table, flaws.iter().take(room)));
-        Ok(())
+        let mut rows =
+            bad_rows::describe(changes, &self.delivery.table, flaws.iter().chain(&changes.warnings), self.on_error);
+        self.tally.journal.add(&rows)?;
+        rows.truncate(flaws.len());
+        rows.retain(|row| row.gravest().severity == Severity::Reject);
+        self.rejects.filter(|_| !(is_doomed || rows.is_empty())).map_or(Ok(()), |rejects| rejects.keep(&rows))
     }
 }

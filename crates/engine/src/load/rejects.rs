@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use parking_lot::Mutex;
-use towpath_core::fit::Fitter;
-use towpath_core::{Column, Error, Mode, Result, Stage, Table, TableName, Type, Write, names, text};
+use towpath_core::{Column, Judged, Mode, Result, Stage, Table, TableName, Type, Write, text};
+use towpath_project::Flow;
 
-use super::Loading;
-use super::bad_rows::BadRow;
+use super::{Loading, beside};
 use crate::jobs::Job;
 
 const LOAD_ID: &str = "load_id";
-/// The shortest limit on names among the targets.
-const NAME_BYTES: usize = 63;
 
-pub fn table_for(target: &TableName) -> TableName {
-    target.sibling(names::prefixed("_towpath_rejects_", &target.name, NAME_BYTES))
+pub fn table_for(target: &TableName) -> Table {
+    let texts = ["source", "position", "check_name", "column_name", "reason", "row_data", "masked"]
+        .map(|name| (name, Type::Text));
+    let columns = [("reject_id", Type::Text), (LOAD_ID, Type::Text), ("business_date", Type::Date)]
+        .into_iter()
+        .chain(texts)
+        .chain([("is_cleaned", Type::Bool)]);
+    Table::new(Flow::hidden_table("rejects", target), columns.map(|(name, ty)| Column::new(name, ty)).collect())
 }
 
 /// Several flows may write one table.
@@ -25,66 +28,67 @@ fn load_id(loading: &Loading) -> String {
     format!("{flow}-{}", loading.checkpoint.load)
 }
 
+struct Started<'a> {
+    stage: Box<dyn Stage + 'a>,
+    parts: usize,
+    rows: usize,
+}
+
 pub struct Rejects<'a> {
     loading: &'a Loading<'a>,
     source: &'a str,
     write: Write,
-    /// Started by the first bad row, with the number of its next part.
-    stage: Mutex<Option<(Box<dyn Stage + 'a>, usize)>>,
+    /// The first bad row starts it.
+    started: Mutex<Option<Started<'a>>>,
 }
 
 impl<'a> Rejects<'a> {
     /// `existing` is what the claim of [`table_for`] the job's target gave.
     pub fn new(loading: &'a Loading<'a>, job: &'a Job, existing: Option<Table>) -> Self {
-        let texts =
-            ["source", "position", "column_name", "reason", "row_data"].map(|name| Column::new(name, Type::Text));
-        let columns = [Column::new(LOAD_ID, Type::Text), Column::new("business_date", Type::Date)]
-            .into_iter()
-            .chain(texts)
-            .collect();
         let mode = Mode::Slice { column: LOAD_ID.to_owned(), value: load_id(loading) };
-        let write = Write::new(Table::new(table_for(&job.target), columns), existing, mode);
-        Self { loading, source: &job.input.label, write, stage: Mutex::default() }
+        Self {
+            loading,
+            source: &job.input.label,
+            write: Write::new(table_for(&job.target), existing, mode),
+            started: Mutex::default(),
+        }
     }
 
-    pub fn keep(&self, rows: &[BadRow]) -> Result<()> {
-        let texts = |text: &dyn Fn(&BadRow) -> Option<&str>| {
-            Arc::new(rows.iter().map(text).collect::<StringArray>()) as ArrayRef
+    pub fn keep(&self, rows: &[Arc<Judged>]) -> Result<()> {
+        let (mut guard, load) = (self.started.lock(), load_id(self.loading));
+        let started = match &mut *guard {
+            Some(started) => started,
+            none => {
+                none.insert(Started { stage: self.loading.transaction.stage(self.write.clone())?, parts: 0, rows: 0 })
+            }
+        };
+        let texts = |text: &dyn Fn(&Judged) -> Option<&str>| {
+            Arc::new(rows.iter().map(|row| text(row)).collect::<StringArray>()) as ArrayRef
         };
         let arrays = vec![
-            text::repeated(Some(&load_id(self.loading)), Type::Text, rows.len())?,
+            Arc::new(StringArray::from_iter_values(
+                (1..=rows.len()).map(|number| format!("{load}-{}", started.rows + number)),
+            )) as ArrayRef,
+            text::repeated(Some(&load), Type::Text, rows.len())?,
             text::repeated(Some(&self.loading.day.date.to_string()), Type::Date, rows.len())?,
             text::repeated(Some(self.source), Type::Text, rows.len())?,
             texts(&|row| Some(&row.position)),
-            texts(&|row| row.column.as_deref()),
-            texts(&|row| Some(&row.reason)),
-            texts(&|row| Some(&row.data)),
+            texts(&|row| Some(&row.gravest().check)),
+            texts(&|row| row.gravest().column.as_deref()),
+            texts(&|row| Some(&row.gravest().reason)),
+            texts(&|row| Some(&row.row)),
+            texts(&|row| row.masked.as_deref()),
+            Arc::new(rows.iter().map(|row| Some(row.is_cleaned)).collect::<BooleanArray>()),
         ];
-        let mut guard = self.stage.lock();
-        let (stage, number) = match &mut *guard {
-            Some(started) => started,
-            none => none.insert((self.loading.transaction.stage(self.write.clone())?, 0)),
-        };
-        let (rows, mut flaws) = Fitter::new(&self.write.table, stage.layout())
-            .fit(&RecordBatch::try_new(self.write.table.schema(), arrays)?)?;
-        let mut part = stage.part(*number)?;
-        *number += 1;
-        flaws.extend(part.write(&rows)?);
-        flaws.pop().map_or_else(
-            || part.finish(),
-            |flaw| {
-                Err(Error::failed(format!(
-                    "a rejected row cannot be kept in {}: {}",
-                    self.write.table.name, flaw.reason
-                )))
-            },
-        )
+        (started.parts, started.rows) = (started.parts + 1, started.rows + rows.len());
+        let rows = RecordBatch::try_new(self.write.table.schema(), arrays)?;
+        beside::write_part(&*started.stage, started.parts - 1, &self.write.table, [Ok(rows)].into_iter())
     }
 
-    /// `checkpoint` makes a database commit a new table with the other, and not after it.
+    /// `checkpoint` is as for [`beside::stage`].
     pub fn seal(self, checkpoint: Option<(String, String)>) -> Result<()> {
-        match self.stage.into_inner() {
-            Some((stage, _)) => stage.seal(checkpoint.filter(|_| self.loading.target.system().is_some())),
+        match self.started.into_inner() {
+            Some(Started { stage, .. }) => stage.seal(checkpoint),
             // A run that was killed between the two tables may have left rows under this load's id.
             None if self.write.existing.is_some() && self.loading.target.system().is_none() => {
                 self.loading.transaction.stage(self.write)?.seal(None)

@@ -6,10 +6,9 @@ use arrow::compute::filter_record_batch;
 use towpath_capture::{Drift, TableState};
 use towpath_core::fit::{Fitter, sound_rows};
 use towpath_core::prints::Prints;
-use towpath_core::{Error, Mode, Result, Spool, Stage, Table, Type, Write, names};
+use towpath_core::{Error, ErrorKind, Mode, Result, Severity, Spool, Stage, Table, Type, Write, names};
 use towpath_deliver::{Delivery, Load};
 use towpath_ledger::TableReport;
-use towpath_project::OnError;
 
 use super::checkpoint::Checkpoint;
 use super::concessions::Concessions;
@@ -17,7 +16,7 @@ use super::drift::{Drifting, is_watched};
 use super::held::HeldKeys;
 use super::pump::{Pump, Tally};
 use super::rejects::{self, Rejects};
-use super::{Committed, Loading, bad_rows};
+use super::{Committed, Journal, Loading, Subject, bad_rows, beside};
 use crate::input::{Read, Reading};
 use crate::jobs::Job;
 
@@ -28,7 +27,7 @@ struct Staging<'a> {
     /// The existing table's columns bind this load.
     is_bound: bool,
     stored: &'a Checkpoint,
-    /// With `on_error: reject`, what the claim of the rejects' table gave.
+    /// If the flow rejects rows, what the claim of the rejects' table gave.
     rejects: Option<Option<Table>>,
     workers: usize,
 }
@@ -43,6 +42,7 @@ impl Loading<'_> {
         workers: usize,
     ) -> Result<Option<Committed>> {
         self.check_history(job, stored)?;
+        existing.map(|existing| self.check_rules(job, existing, stored)).transpose()?;
         let binding = existing.filter(|_| self.target.replace_keeps_columns() || job.strategy.load != Load::Replace);
         let lends_types =
             |existing: &&Table| job.input.table().columns.is_empty() || (binding.is_some() && !existing.inferred);
@@ -50,19 +50,19 @@ impl Loading<'_> {
         if !self.may_load(job, &job.shape(binding, self.day.date)?, existing)? {
             return Ok(None);
         }
-        let has_rejects = job.starred().is_none_or(|starred| starred.rejected.is_some());
-        let rejects = (self.flow.on_error == OnError::Reject && has_rejects)
-            .then(|| self.transaction.claim(&rejects::table_for(&job.target)));
+        let has_rejects = job.replayed.is_none() && job.starred().is_none_or(|starred| starred.rejected.is_some());
+        let rejects =
+            (self.flow.rejects() && has_rejects).then(|| self.transaction.claim(&rejects::table_for(&job.target).name));
         let staging =
             Staging { loading: self, job, is_bound: binding.is_some(), stored, rejects: rejects.transpose()?, workers };
         let mut concessions = Concessions::default();
         let known = if job.starred().is_none_or(|starred| starred.is_sourced) { &stored.columns[..] } else { &[] };
         let mut drifting = Drifting::start(self, job, existing, known).map_err(|error| staging.in_target(error))?;
         loop {
-            if let Some((mut report, checkpoint)) = staging.attempt(&mut concessions, &mut drifting)? {
-                report.notes.extend(drifting.done.iter().map(|done| format!("the table had to {done}")));
-                report.notes.append(&mut drifting.notes);
-                return Ok(Some(Committed { report, checkpoint }));
+            if let Some(mut table) = staging.attempt(&mut concessions, &mut drifting)? {
+                table.report.notes.extend(drifting.done.iter().map(|done| format!("the table had to {done}")));
+                table.report.notes.append(&mut drifting.notes);
+                return Ok(Some(table));
             }
         }
     }
@@ -77,109 +77,26 @@ impl Staging<'_> {
         }
     }
 
-    /// `None` if the input or the concessions have changed, so that it takes another.
-    fn attempt(
-        &self,
-        concessions: &mut Concessions,
-        drifting: &mut Drifting,
-    ) -> Result<Option<(TableReport, Checkpoint)>> {
-        let &Self { loading, job, workers, stored, .. } = self;
-        let in_target = |error| self.in_target(error);
-        let shape = job.shape(drifting.existing.as_ref().filter(|_| self.is_bound), loading.day.date)?;
-        let (delivery, proposed) = (&shape.delivery, concessions.propose(&shape.delivery.table, job));
-        drifting.follow(loading, &proposed).map_err(in_target)?;
+    fn next_checkpoint(&self, digest: u64, drifting: &Drifting) -> Checkpoint {
+        let &Self { loading, job, stored, .. } = self;
         let (existing, captured) = (drifting.existing.as_ref(), job.captured.as_ref());
-        // Changes get the columns that a first load of them would.
-        let may_concede = existing.is_none()
-            || !loading.target.replace_keeps_columns()
-            || (captured.is_some() && stored.is_own && loading.flow.drift == Drift::Follow);
-        let mode =
-            if concessions.keeps_missing { Mode::Merge { delete_missing: false } } else { delivery.mode.clone() };
-        let deletes = existing.is_some() && mode == Mode::Merge { delete_missing: true };
-        let write = Write {
-            reject: self.rejects.is_some(),
-            all_differ: captured.is_some_and(|captured| captured.starred.is_some() || !captured.is_whole),
-            are_stored: job.starred().is_some_and(|starred| starred.are_stored),
-            is_unique: captured.is_some_and(|captured| captured.is_key_sure),
-            partition_by: captured.and_then(|captured| captured.partition_by.clone()),
-            needs_checkpoint: captured.is_some() || loading.always_checkpoints || self.rejects.is_some(),
-            ..Write::new(proposed.clone(), existing.cloned(), mode)
-        };
-        let stage = loading.transaction.stage(write).map_err(in_target)?;
-
-        let keys = needs_key_check(job, delivery, stage.layout()).then(|| Prints::of(stage.layout())).transpose()?;
-        let rejects = self.rejects.clone().map(|existing| Rejects::new(loading, job, existing));
-        let held = (deletes && rejects.is_some()).then(|| HeldKeys::new(stage.layout())).transpose()?;
-        let (meter, mut tally) =
-            (loading.watcher.table(&job.target_label, shape.source.estimated_rows), Tally::default());
-        let pump = Pump {
-            delivery,
-            stage: &*stage,
-            in_target: &in_target,
-            fitter: Fitter::new(&delivery.table, stage.layout()),
-            proposed: may_concede.then_some(&proposed),
-            keys: keys.as_ref(),
-            rejects: rejects.as_ref().filter(|_| job.starred().is_none()),
-            held: held.as_ref(),
-            digests: loading.always_checkpoints,
-            meter: &*meter,
-            failure: loading.failure,
-            tally: &tally,
-        };
-        let (columns, filter, bound_for) = (shape.columns.clone(), delivery.filter(), loading.target.system());
-        let read = job
-            .input
-            .read(&Reading { columns, filter, workers, bound_for, ..Reading::default() }, &|pull| pump.split(pull));
-
-        let asked = Concessions {
-            keeps_missing: held.as_ref().is_some_and(|held| !held.are_known()),
-            ..std::mem::take(tally.concessions.get_mut())
-        };
-        if concessions.grant(asked, job) || matches!(read, Ok(Read::Revised)) {
-            return Ok(None);
-        }
-        let (rows_read, rows_rejected, digest) = (*tally.read.get_mut(), *tally.bad.get_mut(), *tally.digest.get_mut());
-        if rows_rejected > 0 && (rejects.is_none() || job.starred().is_some()) {
-            let is_all = read.is_ok() && *tally.refused.get_mut() == 0;
-            let error = bad_rows::refusal(
-                &job.input.label,
-                &job.target_label,
-                rows_rejected,
-                is_all,
-                tally.shown.get_mut(),
-                &loading.flow.name,
-            );
-            return Err(if job.starred().is_some() {
-                error.hint("change those values, or leave their rows out, in `select`")
-            } else {
-                error
+        // A replay is no load of the source, and moves nothing else on.
+        if let Some((replayed, captured)) = job.replayed.clone().zip(captured) {
+            let capture = stored.capture.clone().map(|state| TableState {
+                sequence: state.sequence.max(captured.stamps.sequence.load(Relaxed)),
+                ..state
             });
+            return Checkpoint {
+                replayed,
+                capture,
+                star: job.starred().map(|starred| starred.star.clone()),
+                ..stored.clone()
+            };
         }
-        let left_out = job.starred().and_then(|starred| starred.rejected.as_deref()).unwrap_or_default();
-        rejects.iter().try_for_each(|rejects| {
-            left_out.chunks(towpath_core::BATCH_ROWS).try_for_each(|rows| rejects.keep(rows))
-        })?;
-        let (rows_read, rows_rejected) = (rows_read + left_out.len() as u64, rows_rejected + left_out.len() as u64);
-        let Read::Complete(mut notes) = read? else { return Ok(None) };
-        meter.finishing();
-        let mut report =
-            TableReport { source: job.input.label.clone(), target: job.target_label.clone(), ..TableReport::default() };
-        if self.stored.has_had(loading.checkpoint, digest, job)? {
-            report.notes.push("it already has these rows, from a run that did not reach all the tables".to_owned());
-            return Ok(Some((report, stored.clone())));
-        }
-        keys.map(|keys| refuse_duplicates(&keys, job, &delivery.table.key)).transpose()?;
-        if rows_read == rows_rejected && captured.is_none() {
-            loading.check_empty(job, &shape, existing)?;
-        }
-        if let Some((held, existing)) = held.zip(existing) {
-            held.load_again(loading, existing, &*stage, *tally.parts.get_mut() as usize).map_err(in_target)?;
-        }
-        if let Some(removals) = captured.and_then(|captured| captured.removals.as_ref()).filter(|_| existing.is_some())
-        {
-            remove(removals, &*stage).map_err(in_target)?;
-        }
-        let next = Checkpoint {
+        Checkpoint {
+            counts: stored.counts_with(job.cleaning.as_ref().and_then(|cleaning| cleaning.count())),
+            replayed: stored.replayed.clone(),
+            ruled: job.cleaning.as_ref().and_then(|cleaning| cleaning.ruled().or(stored.ruled.clone())),
             rows: digest,
             columns: if job.starred().is_none_or(|starred| starred.is_sourced) {
                 &drifting.known
@@ -201,17 +118,141 @@ impl Staging<'_> {
                 },
             ),
             ..loading.checkpoint.clone()
+        }
+    }
+
+    /// `None` if the input or the concessions have changed, so that it takes another.
+    fn attempt(&self, concessions: &mut Concessions, drifting: &mut Drifting) -> Result<Option<Committed>> {
+        let &Self { loading, job, workers, stored, .. } = self;
+        let in_target = |error| self.in_target(error);
+        let shape = job.shape(drifting.existing.as_ref().filter(|_| self.is_bound), loading.day.date)?;
+        let (delivery, proposed) = (&shape.delivery, concessions.propose(&shape.delivery.table, job));
+        drifting.follow(loading, &proposed).map_err(in_target)?;
+        let (existing, captured) = (drifting.existing.as_ref(), job.captured.as_ref());
+        // Changes get the columns that a first load of them would.
+        let may_concede = existing.is_none()
+            || !loading.target.replace_keeps_columns()
+            || (captured.is_some() && stored.is_own && loading.flow.drift == Drift::Follow);
+        let mode =
+            if concessions.keeps_missing { Mode::Merge { delete_missing: false } } else { delivery.mode.clone() };
+        let deletes = existing.is_some() && mode == Mode::Merge { delete_missing: true };
+        let on_error = if self.rejects.is_some() && job.starred().is_none() {
+            loading.flow.on_error.into()
+        } else {
+            Severity::Stop
         };
+        let write = Write {
+            reject: on_error == Severity::Reject,
+            all_differ: captured.is_some_and(|captured| captured.starred.is_some() || !captured.is_whole),
+            are_stored: job.starred().is_some_and(|starred| starred.are_stored),
+            is_unique: captured.is_some_and(|captured| captured.is_key_sure),
+            partition_by: captured.and_then(|captured| captured.partition_by.clone()),
+            needs_checkpoint: captured.is_some()
+                || loading.always_checkpoints
+                || self.rejects.is_some()
+                || job.cleaning.is_some(),
+            ..Write::new(proposed.clone(), existing.cloned(), mode)
+        };
+        let stage = loading.transaction.stage(write).map_err(in_target)?;
+
+        let keys = needs_key_check(job, delivery, stage.layout()).then(|| Prints::of(stage.layout())).transpose()?;
+        let rejects = self.rejects.clone().map(|existing| Rejects::new(loading, job, existing));
+        let held = (deletes && rejects.is_some()).then(|| HeldKeys::new(stage.layout())).transpose()?;
+        let (meter, mut tally) =
+            (loading.watcher.table(&job.target_label, shape.source.estimated_rows), Tally::default());
+        let pump = Pump {
+            delivery,
+            stage: &*stage,
+            in_target: &in_target,
+            fitter: Fitter::new(&delivery.table, stage.layout()),
+            proposed: may_concede.then_some(&proposed),
+            keys: keys.as_ref(),
+            rejects: rejects.as_ref().filter(|_| job.starred().is_none()),
+            held: held.as_ref(),
+            on_error,
+            digests: loading.always_checkpoints,
+            meter: &*meter,
+            failure: loading.failure,
+            tally: &tally,
+        };
+        let (columns, filter, bound_for) = (shape.columns.clone(), delivery.filter(), loading.target.system());
+        let read = job
+            .input
+            .read(&Reading { columns, filter, workers, bound_for, ..Reading::default() }, &|pull| pump.split(pull));
+
+        let asked = Concessions {
+            keeps_missing: held.as_ref().is_some_and(|held| !held.are_known()),
+            ..std::mem::take(tally.concessions.get_mut())
+        };
+        if concessions.grant(asked, job) || matches!(read, Ok(Read::Revised)) {
+            return Ok(None);
+        }
+        let (rows_read, digest, journal) =
+            (*tally.read.get_mut(), *tally.digest.get_mut(), std::mem::take(&mut tally.journal));
+        let dropped = job.input.dropped();
+        let subject = Subject {
+            flow: loading.flow,
+            source: &job.input.label,
+            target: &job.target_label,
+            rows: rows_read + dropped.merged,
+            is_all: read.is_ok() && *tally.refused.get_mut() == 0,
+            are_changes: captured.is_some(),
+        };
+        if let Some(cleaning) =
+            job.cleaning.as_ref().filter(|_| captured.is_none() && read.is_ok() && !journal.is_stopped())
+        {
+            journal.add_of_load(cleaning.conclude(loading.options, loading.day.date)?)?;
+        }
+        if read.is_ok() || journal.is_stopped() {
+            journal.settle(&subject, loading.watcher).map_err(|error| match (job.starred(), &job.replayed) {
+                (_, Some(_)) => error.hint("correct those values too"),
+                (Some(_), _) => error.hint("change those values, or leave their rows out, in `select`"),
+                _ => error,
+            })?;
+        }
+        let rows_rejected = journal.counts().rejected;
+        let left_out = job.starred().and_then(|starred| starred.rejected.as_deref()).unwrap_or_default();
+        rejects.iter().try_for_each(|rejects| {
+            left_out.chunks(towpath_core::BATCH_ROWS).try_for_each(|rows| rejects.keep(rows))
+        })?;
+        let (rows_read, rows_rejected) = (rows_read + left_out.len() as u64, rows_rejected + left_out.len() as u64);
+        let Read::Complete(mut notes) = read? else { return Ok(None) };
+        meter.finishing();
+        let mut report =
+            TableReport { source: job.input.label.clone(), target: job.target_label.clone(), ..TableReport::default() };
+        if self.stored.has_had(loading.checkpoint, digest, job)? {
+            report.notes.push("it already has these rows, from a run that did not reach all the tables".to_owned());
+            return Ok(Some(Committed { report, checkpoint: stored.clone(), journal: Journal::default() }));
+        }
+        keys.map(|keys| refuse_duplicates(&keys, job, &delivery.table.key)).transpose()?;
+        if rows_read == rows_rejected && captured.is_none() {
+            loading.check_empty(job, &shape, existing)?;
+        }
+        if let Some((held, existing)) = held.zip(existing) {
+            held.load_again(loading, existing, &*stage, *tally.parts.get_mut() as usize).map_err(in_target)?;
+        }
+        if let Some(removals) = captured.and_then(|captured| captured.removals.as_ref()).filter(|_| existing.is_some())
+        {
+            remove(removals, &*stage).map_err(in_target)?;
+        }
+        let next = self.next_checkpoint(digest, drifting);
         let has_drifted = next.columns != stored.columns && is_watched(loading.flow, &**loading.target);
         let is_due = captured.is_some()
             || loading.always_checkpoints
             || rows_rejected > 0
+            || matches!(self.rejects, Some(Some(_)))
+            || job.cleaning.is_some()
             || has_drifted
             || stored.capture.is_some()
-            || stored.star.is_some();
+            || stored.star.is_some()
+            || stored.ruled.is_some();
         let checkpoint =
             is_due.then(|| next.state()).transpose()?.map(|state| (job.owner(loading.flow).to_owned(), state));
-        rejects.map(|rejects| rejects.seal(checkpoint.clone())).transpose()?;
+        let beside = checkpoint.clone().filter(|_| loading.target.system().is_some());
+        rejects.map(|rejects| rejects.seal(beside.clone())).transpose()?;
+        job.cleaning.iter().try_for_each(|cleaning| {
+            cleaning.remember(|rows, mode| beside::stage(loading.transaction, rows, mode, beside.clone()))
+        })?;
         stage.seal(checkpoint).map_err(in_target)?;
 
         notes.extend(concessions.notes());
@@ -224,12 +265,25 @@ impl Staging<'_> {
         notes
             .extend((!unfilled.is_empty()).then(|| format!("the rows have no values for `{}`", unfilled.join("`, `"))));
         notes.extend(
-            (rows_rejected > 0).then(|| format!("the rejected rows are in {}", rejects::table_for(&job.target))),
+            (rows_rejected > 0).then(|| format!("the rejected rows are in {}", rejects::table_for(&job.target).name)),
         );
-        Ok(Some((
-            TableReport { rows_read, rows_loaded: rows_read - rows_rejected, rows_rejected, notes, ..report },
-            next,
-        )))
+        let (removed, folded) =
+            captured.map_or((0, 0), |own| (own.removals.as_ref().map_or(0, Spool::rows), own.folded));
+        let (rows_written, rows_filtered, rows_merged) =
+            (rows_read - rows_rejected, dropped.filtered + *tally.filtered.get_mut(), dropped.merged + folded);
+        let rows_read = rows_read + removed + rows_filtered + rows_merged;
+        report = TableReport {
+            rows_read,
+            rows_loaded: rows_written + removed,
+            rows_rejected,
+            rows_filtered,
+            rows_merged,
+            rows_written,
+            notes,
+            ..report
+        };
+        journal.fill(&mut report, job.cleaning.as_ref().map(|cleaning| cleaning.checks()).unwrap_or_default());
+        Ok(Some(Committed { report, checkpoint: next, journal }))
     }
 }
 
@@ -264,15 +318,17 @@ fn refuse_duplicates(keys: &Prints, job: &Job, key: &[String]) -> Result<()> {
         }
         Ok(())
     })?;
-    let error =
-        Error::failed(format!("{} has more than one row for {}", job.input.label, names::counted(count, "key")));
+    let error = Error::new(
+        ErrorKind::Duplicate,
+        format!("{} has more than one row for {}", job.input.label, names::counted(count, "key")),
+    );
     let error = shown.into_iter().fold(error, Error::detail).hint(match job.input.table().key {
         own if job.strategy.key.is_empty() && !own.is_empty() && !own.iter().all(|name| key.contains(name)) => format!(
             "the source's key is ({}), and the target's ({}): change the target's, or remove that table",
             own.join(", "),
             key.join(", ")
         ),
-        _ => "set `key` to columns that are unique, or keep one row for each key with `select`".to_owned(),
+        _ => "set `key` to columns that are unique, or keep one row for each key with `dedup`".to_owned(),
     });
     if count == 0 { Ok(()) } else { Err(error) }
 }

@@ -1,6 +1,7 @@
 //! SQL over any connections, run by DataFusion. To the rest of the engine a query is one more source.
 
 mod exact;
+mod expression;
 mod filters;
 mod navigate;
 mod provider;
@@ -22,14 +23,15 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
-use parking_lot::Mutex;
-use towpath_core::{Column, ColumnView, Error, ErrorKind, Result, Scan, ScanRequest, Source, Table, TableName, fit};
+
+use towpath_core::{Column, Error, ErrorKind, Result, Scan, ScanRequest, Source, Table, TableName, fit};
 use towpath_files::parquet::annotated;
 
+pub use expression::RuleQueries;
 pub use sql::Sql;
 
 use crate::Engine;
-use crate::input::{Feed, Input, Read, Reading};
+use crate::input::{Feed, Input};
 use provider::{Provider, Shared};
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> =
@@ -42,13 +44,6 @@ struct Query {
     summaries: Vec<navigate::Summary>,
     memory: u64,
     threads: usize,
-}
-
-/// The start of a query's result, as text. NULL is `None`.
-pub struct Preview {
-    pub columns: Vec<Column>,
-    pub rows: Vec<Vec<Option<String>>>,
-    pub has_more: bool,
 }
 
 /// Our own error if that is what DataFusion passed on, and otherwise DataFusion's as one of this kind.
@@ -79,6 +74,7 @@ impl Query {
             let state = SessionStateBuilder::new_with_default_features().with_config(config).with_runtime_env(runtime);
             let context =
                 SessionContext::new_with_state(state.with_type_planner(Arc::new(exact::Microseconds)).build());
+            context.register_udf(expression::pinyin());
             for (reference, shared) in &self.tables {
                 let name = reference.clone().resolve("datafusion", "public");
                 let catalog = context
@@ -147,7 +143,8 @@ impl Engine {
     pub(crate) fn query(&self, sql: &Sql, from: Option<Arc<Input>>, date: NaiveDate) -> Result<Input> {
         let query = self.with_summaries(self.prepare(sql, from.as_ref(), date)?, date);
         let (label, table) = (from.as_ref().map_or("select".to_owned(), |from| from.label.clone()), query.table()?);
-        Ok(Input::one(Feed::new(label, false, Arc::new(query), table)))
+        let is_rowwise = from.is_some() && rowwise::is_rowwise(&query.unoptimized()?.1);
+        Ok(Input::one(Feed::new(label, false, Arc::new(query), table)).selected_from(from, is_rowwise))
     }
 
     fn prepare(&self, sql: &Sql, from: Option<&Arc<Input>>, date: NaiveDate) -> Result<Query> {
@@ -184,33 +181,5 @@ impl Engine {
             memory: self.resources.memory,
             threads: self.resources.threads(),
         })
-    }
-
-    /// Runs a query for a person to look at.
-    pub fn preview(&self, sql: &str, date: NaiveDate, most_rows: usize) -> Result<Preview> {
-        let input = self.query(&Sql::parse(sql)?, None, date)?;
-        loop {
-            let (table, rows) = (input.table(), Mutex::new(Vec::new()));
-            let reading = Reading { columns: (0..table.columns.len()).collect(), workers: 1, ..Reading::default() };
-            let read = input.read_batches(&reading, |changes| {
-                crate::load::refuse_flaws(&changes, &table)?;
-                let (views, mut rows) = (ColumnView::all(&changes.rows, &table), rows.lock());
-                rows.extend(
-                    (0..changes.rows.num_rows())
-                        .take(most_rows + 1)
-                        .map(|row| views.iter().map(|view| view.text(row)).collect()),
-                );
-                if rows.len() > most_rows { Err(Error::cancelled()) } else { Ok(()) }
-            });
-            match read {
-                Ok(Read::Revised) => continue,
-                Err(error) if error.kind != ErrorKind::Cancelled => return Err(error),
-                _ => {}
-            }
-            let mut rows = rows.into_inner();
-            let has_more = rows.len() > most_rows;
-            rows.truncate(most_rows);
-            return Ok(Preview { columns: table.columns, rows, has_more });
-        }
     }
 }

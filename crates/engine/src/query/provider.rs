@@ -158,7 +158,13 @@ impl TableRead {
             shared.flaws.lock().extend(changes.flaws.iter().map(|flaw| {
                 let reason =
                     format!("{}, {}: {}", shared.input.label, locate(&changes, &self.table, flaw), flaw.reason);
-                Flaw { row: 0, column: None, reason, original: Some(flaw.original.clone().unwrap_or_default()) }
+                Flaw {
+                    row: 0,
+                    column: None,
+                    reason,
+                    original: Some(flaw.original.clone().unwrap_or_default()),
+                    judged: None,
+                }
             }));
         }
         let columns = rows.columns().iter().zip(&self.table.columns).zip(&self.types).take(self.schema.fields().len());

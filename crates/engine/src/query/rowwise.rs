@@ -74,6 +74,10 @@ fn origins(plan: &LogicalPlan) -> Planned<Vec<Option<String>>> {
     }
 }
 
+pub fn is_rowwise(plan: &LogicalPlan) -> bool {
+    input_scans(plan).is_ok_and(|scans| scans == 1) && origins(plan).is_ok()
+}
+
 /// Has every step of a plan pass the row's number on, if `input` has that.
 pub fn carry_numbers(plan: LogicalPlan) -> Planned<LogicalPlan> {
     let has_number = |plan: &LogicalPlan| plan.schema().has_column_with_unqualified_name(ROW);
@@ -122,6 +126,7 @@ impl Engine {
     }
 
     /// `key` names the key of `changes` in the result. With `is_mirror`, a row that the filter drops is always deleted.
+    /// Also returns the number of changes that nothing is left of.
     pub(crate) fn select_changes(
         &self,
         sql: &Sql,
@@ -129,7 +134,7 @@ impl Engine {
         key: &[String],
         is_mirror: bool,
         date: NaiveDate,
-    ) -> Result<Spool> {
+    ) -> Result<(Spool, u64)> {
         let numbers = |first: u64, rows: &RecordBatch| {
             Ok(Arc::new((first as i64..).take(rows.num_rows()).collect::<Int64Array>()) as ArrayRef)
         };
@@ -187,8 +192,13 @@ impl Engine {
                 !key.is_empty(),
             )?)?;
         }
-        Ok(selected)
+        let filtered = count(changes)?.saturating_sub(count(&selected)?);
+        Ok((selected, filtered))
     }
+}
+
+fn count(changes: &Spool) -> Result<u64> {
+    changes.batches().map(|batch| Ok(batch?.1.count())).sum()
 }
 
 /// Deals with the rows that the filter has dropped, of which only the key is left.

@@ -104,12 +104,16 @@ pub fn tables(statement: &Statement) -> Result<Vec<TableReference>> {
 
 /// The table that a name in a query stands for. `None` for `input`.
 pub fn resolve(table: &TableReference, project: &Project, has_input: bool) -> Result<Option<Reference>> {
+    let ledger = |name: &str| project.ledger.as_ref().filter(|own| own.name.eq_ignore_ascii_case(name));
     let (connection, name) = match table {
         TableReference::Full { catalog, schema, table } => (
             project.connection(catalog)?.clone(),
             TableName { schema: Some(schema.to_string()), name: table.to_string() },
         ),
-        TableReference::Partial { schema, table } => (project.connection(schema)?.clone(), TableName::bare(&**table)),
+        TableReference::Partial { schema, table } => (
+            project.connection(schema).or_else(|unknown| ledger(schema).ok_or(unknown))?.clone(),
+            TableName::bare(&**table),
+        ),
         TableReference::Bare { table } if has_input && table.eq_ignore_ascii_case("input") => return Ok(None),
         TableReference::Bare { table } => match project.connection(table) {
             Ok(connection) if connection.is_one_table() => (connection.clone(), TableName::default()),

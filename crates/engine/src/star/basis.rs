@@ -4,7 +4,7 @@ use chrono::NaiveDate;
 use towpath_capture::Capture;
 use towpath_core::{Result, TableName, names};
 use towpath_deliver::model::Star;
-use towpath_project::{Connection, Flow, OnError};
+use towpath_project::{Connection, Flow};
 
 use super::{Modelling, model};
 use crate::load::Day;
@@ -43,7 +43,9 @@ impl Modelling<'_> {
             && matches!(flow.capture, Capture::Full | Capture::Diff | Capture::Trigger | Capture::Log { start: None });
         if !sees_all
             || flow.select.is_some()
-            || flow.on_error == OnError::Reject
+            || flow.rejects()
+            || !flow.rules.columns.is_empty()
+            || flow.rules.dedup.is_some()
             || from.pattern().is_wild()
             || aggregate.sets.is_some()
         {

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use towpath_capture::{Keys, TableState, look_up};
-use towpath_core::{Connector, Error, Filter, Memo, Result, Spool, Table, TableName};
+use towpath_core::{Breach, Connector, Error, Filter, Judged, Memo, Result, Spool, Table, TableName};
 use towpath_deliver::model::{Site, Star, Store, Written};
 use towpath_deliver::{Load, Stamps, Strategy};
+use towpath_ledger::TableReport;
 use towpath_project::Flow;
 
 use super::{Modelling, UPKEEP, model};
 use crate::catalog::Catalog;
-use crate::input::{Feed, Input};
+use crate::clean::{Cleaning, Replayed};
+use crate::input::{Dropped, Feed, Input};
 use crate::jobs::{Captured, Job, Starred};
-use crate::load::{BadRow, Checkpoint, refuse_flaws};
+use crate::load::{Checkpoint, refuse_flaws};
 use crate::query::Sql;
 use crate::reader::{InputReader, TargetReader};
 
@@ -32,7 +34,13 @@ pub struct Origin {
     pub awaits_rows: bool,
     pub basis: Option<String>,
     pub renames: Vec<(String, String)>,
-    pub rejected: Vec<BadRow>,
+    pub rejected: Vec<Arc<Judged>>,
+    pub cleaning: Option<Arc<Cleaning>>,
+    pub dropped: Dropped,
+    /// The checks of the whole load that have failed.
+    pub breaches: Vec<Breach>,
+    /// As in a [`Job`].
+    pub replayed: Option<Replayed>,
 }
 
 pub struct Keeper<'a> {
@@ -94,7 +102,10 @@ impl Keeper<'_> {
             are_stored,
             rejected: origin.as_mut().map(|origin| std::mem::take(&mut origin.rejected)),
         };
+        let (cleaning, replayed) =
+            origin.as_ref().map(|origin| (origin.cleaning.clone(), origin.replayed.clone())).unwrap_or_default();
         let captured = Captured {
+            folded: 0,
             mode,
             key,
             is_whole: origin.is_none_or(|origin| origin.is_whole),
@@ -115,6 +126,8 @@ impl Keeper<'_> {
         Job {
             strategy: Strategy::of(Load::Upsert),
             captured: Some(captured),
+            cleaning,
+            replayed,
             ..Job::new(self.flow, Input::one(Feed::spooled(&label, rows)), name)
         }
     }
@@ -153,7 +166,8 @@ impl Store for Keeper<'_> {
         let committed = engine.load_jobs(self.flow, &jobs, *day, options, *watcher, memo)?;
         for ((job, mut table), notes) in jobs.into_iter().zip(committed).zip(notes) {
             table.report.notes.extend(notes);
-            table.report.rows_read = 0;
+            let TableReport { source, target, rows_written, merged, notes, .. } = table.report;
+            table.report = TableReport { source, target, rows_written, merged, notes, ..TableReport::default() };
             self.run.committed.borrow_mut().push((job.target, table));
         }
         Ok(())
@@ -175,7 +189,7 @@ impl Store for Keeper<'_> {
             batch.map(|(_, batch)| is_plain && batch.marks.is_empty() && batch.flaws.is_empty())
         })?;
         if !is_plain {
-            return engine.select_changes(&sql, &rows, &rows.table().key, true, day.date);
+            return engine.select_changes(&sql, &rows, &rows.table().key, true, day.date).map(|(rows, _)| rows);
         }
         let input = engine.query(&sql, Some(Input::one(Feed::spooled("input", rows)).into()), day.date)?;
         let result = InputReader::new(&input, &[], &engine.resources, None).read_all()?;

@@ -12,15 +12,16 @@ mod whole;
 use std::cell::RefCell;
 use std::time::Duration;
 
-use towpath_core::{Error, OWN_PREFIX, Result, TableName, Transaction, Zone, names};
-use towpath_deliver::model::{Incoming, Model, Provenance, Site, Star};
+use towpath_core::{Error, OWN_PREFIX, Result, Severity, TableName, Transaction, Zone, names};
+use towpath_deliver::model::{Incoming, Model, Provenance, Quality, Site, Star};
 use towpath_ledger::TableReport;
-use towpath_project::{Flow, OnError};
+use towpath_project::Flow;
 
 pub use keeper::Origin;
 
 use crate::capture::claim_all;
-use crate::load::{Checkpoint, Committed, Day, describe_bad_rows, refusal};
+use crate::input::Dropped;
+use crate::load::{Checkpoint, Committed, Day, Journal, Subject, describe_bad_rows};
 use crate::{Engine, Refresh, RunOptions, Watcher};
 use keeper::Keeper;
 
@@ -80,6 +81,7 @@ impl<'a> Modelling<'a> {
                 project_version: self.engine.project.version.clone(),
                 business_date,
                 now,
+                quality: Quality::default(),
                 today: if self.options.is_dated { business_date } else { zone.day_of(now) },
             },
             is_blank: stars.is_none(),
@@ -161,28 +163,48 @@ impl<'a> Modelling<'a> {
 
     /// Makes one commit of a source's rows. Returns the checkpoint of the main table.
     pub fn load(&self, flow: &Flow, mut incoming: Incoming, mut origin: Origin) -> Result<Checkpoint> {
-        let mut rows_read = 0;
+        let (Dropped { filtered, merged }, cleaning) = (origin.dropped, origin.cleaning.clone());
+        let (mut rows, journal, target) = (0, Journal::default(), flow.to.label());
         self.lock(flow, || {
             let mut site = self.open(flow, origin.is_anew)?;
             site.star.rename(&origin.renames);
             (site.awaits_values, site.awaits_rows) = (origin.awaits_values, origin.awaits_rows);
             site.star.basis = origin.basis.take();
             site.screen(&mut incoming).map_err(|error| error.about(&origin.label))?;
+            let on_error = if origin.replayed.is_some() { Severity::Stop } else { flow.on_error.into() };
             for batch in incoming.rows.batches() {
                 let batch = batch?.1;
-                rows_read += batch.count();
-                origin.rejected.extend(describe_bad_rows(&batch, incoming.rows.table(), batch.flaws.iter()));
+                rows += batch.count();
+                let failed = describe_bad_rows(
+                    &batch,
+                    incoming.rows.table(),
+                    batch.flaws.iter().chain(&batch.warnings),
+                    on_error,
+                );
+                journal.add(&failed)?;
+                origin.rejected.extend(failed.into_iter().take(batch.flaws.len()));
             }
-            if flow.on_error != OnError::Reject && !origin.rejected.is_empty() {
-                return Err(refusal(
-                    &origin.label,
-                    &flow.to.label(),
-                    origin.rejected.len() as u64,
-                    true,
-                    &origin.rejected,
-                    &flow.name,
-                ));
-            }
+            journal.add_of_load(std::mem::take(&mut origin.breaches))?;
+            let subject = Subject {
+                flow,
+                source: &origin.label,
+                target: &target,
+                rows: rows + merged,
+                is_all: true,
+                are_changes: origin.capture.is_some(),
+            };
+            journal.settle(&subject, self.watcher)?;
+            let counts = journal.counts();
+            let checks = counts
+                .checks
+                .into_keys()
+                .filter(|(_, severity)| *severity != Severity::Merge)
+                .map(|(name, _)| name)
+                .collect();
+            site.provenance.quality =
+                Quality { rows_filtered: filtered, rows_merged: merged, rows_warned: counts.warned, checks };
+            site.star.matched =
+                origin.cleaning.as_ref().and_then(|cleaning| cleaning.matched()).unwrap_or(site.star.matched);
             let label = origin.label.clone();
             self.origin.replace(Some(origin));
             let is_its_own = |error: &Error| !error.message.contains(&flow.to.name.name);
@@ -190,7 +212,12 @@ impl<'a> Modelling<'a> {
         })?;
         let mut committed = self.committed.borrow_mut();
         let (_, main) = committed.last_mut().expect("a load commits its main table last");
-        main.report.rows_read = rows_read;
+        let (report, rejected) = (&mut main.report, journal.counts().rejected);
+        (report.rows_read, report.rows_loaded, report.rows_rejected) =
+            (rows + filtered + merged, rows - rejected, rejected);
+        (report.rows_filtered, report.rows_merged) = (filtered, merged);
+        journal.fill(report, cleaning.map(|cleaning| cleaning.checks()).unwrap_or_default());
+        journal.publish(self.watcher, flow, &target);
         Ok(main.checkpoint.clone())
     }
 
@@ -223,18 +250,21 @@ impl<'a> Modelling<'a> {
         let blank = TableReport { source: source.to_owned(), target: flow.to.label(), ..TableReport::default() };
         totals.add(blank.clone());
         for (name, Committed { report, .. }) in self.committed.take() {
-            let TableReport { rows_read, rows_rejected, ref notes, .. } = report;
             let is_shown = name == flow.to.name || (name == main && !name.name.starts_with(OWN_PREFIX));
+            let TableReport { target, rows_written, merged, notes, .. } = report.clone();
             if name == main {
+                let notes = if is_shown { Vec::new() } else { notes.clone() };
                 totals.add(TableReport {
-                    rows_read,
-                    rows_rejected,
-                    notes: if is_shown { Vec::new() } else { notes.clone() },
-                    ..blank.clone()
+                    source: blank.source.clone(),
+                    target: blank.target.clone(),
+                    rows_written: 0,
+                    merged: None,
+                    notes,
+                    ..report
                 });
             }
             if is_shown {
-                totals.add(TableReport { source: source.to_owned(), rows_read: 0, rows_rejected: 0, ..report });
+                totals.add(TableReport { target, rows_written, merged, notes, ..blank.clone() });
             }
         }
         totals.reports()

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use towpath_core::{Error, Result, Spool, Table};
 use towpath_deliver::model::Finding;
-use towpath_project::{Flow, OnError};
+use towpath_project::Flow;
 
 use super::Modelling;
 use crate::load::{Day, refuse_flaws};
@@ -27,8 +27,7 @@ impl Engine {
                 (incoming.time, incoming.is_dated) = (time, true);
             }
             site.screen(&mut incoming)?;
-            let verdict = tally(&incoming.rows, flow.on_error == OnError::Reject)
-                .map_err(|error| error.about(&job.input.label))?;
+            let verdict = tally(&incoming.rows, flow.rejects()).map_err(|error| error.about(&job.input.label))?;
             let table = incoming.rows.table().clone();
             Ok((verdict, site.verify(incoming)?, table))
         })

@@ -109,7 +109,7 @@ impl Modelling<'_> {
         };
         if incoming.is_whole
             && has_none
-            && (incoming.rows.is_empty() || flow.on_error != Default::default())
+            && (incoming.rows.is_empty() || flow.rejects())
             && !flow.allow_empty
             && has_rows()?
         {
@@ -129,6 +129,12 @@ impl Modelling<'_> {
             is_anew,
             renames: std::mem::take(renames),
             basis: basis.clone(),
+            cleaning: job.cleaning.clone(),
+            dropped: job.input.dropped(),
+            breaches: job
+                .cleaning
+                .as_ref()
+                .map_or(Ok(Vec::new()), |cleaning| cleaning.conclude(self.options, self.day.date))?,
             ..Origin::default()
         };
         self.load(flow, incoming, origin)?;

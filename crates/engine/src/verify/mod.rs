@@ -16,7 +16,7 @@ use serde::Serialize;
 use towpath_capture::{Reader, Request};
 use towpath_core::{Column, Error, Result, Spool, Table, Type};
 use towpath_deliver::{Load, Strategy};
-use towpath_project::{Flow, Location, OnError};
+use towpath_project::{Flow, Location};
 
 use crate::input::{Feed, Input};
 use crate::jobs::Job;
@@ -179,7 +179,7 @@ impl Engine {
                 if let Load::Partition(_) = flow.strategy.load { flow.strategy.load.clone() } else { Load::Append };
             let held = Strategy::of(load).deliver(&existing.project(&positions), None, date)?;
 
-            let rejects = flow.on_error == OnError::Reject;
+            let rejects = flow.rejects();
             let source = Side {
                 input: &job.input,
                 columns: shape.columns.clone(),

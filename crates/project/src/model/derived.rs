@@ -6,7 +6,7 @@ use towpath_core::{Error, Result, names};
 use towpath_deliver::model::{Aggregate, Bridge, By, Calendar, Fill, FiscalYear, Hierarchy, Language, Levels, Orphans};
 
 use super::{List, Named};
-use crate::capture::Either;
+use towpath_core::setting::Either;
 
 /// A cube of all their sets has 4,096.
 const MOST_CUBED: usize = 12;

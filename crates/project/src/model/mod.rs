@@ -14,7 +14,7 @@ pub use rows::{Rows, literal_rows};
 pub use star::{DimensionEntry, FactEntry};
 pub use vault::{EffectivityEntry, HubEntry, LinkEntry, SatelliteEntry};
 
-use crate::yaml::Short;
+use towpath_core::setting::Short;
 
 pub type List = Short<Vec<String>>;
 type Named<T> = IndexMap<String, T>;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use towpath_capture::Capture;
 use towpath_core::{Error, Result, names};
 use towpath_deliver::model::{
-    Derivation, Derived, Dimension, EFFECTIVE_FROM, Joined, LOAD_DATE, Model, Part, Role, RoleKind, Vault, hash_key,
+    Conformed, Derivation, Derived, Dimension, EFFECTIVE_FROM, Joined, LOAD_DATE, Model, Part, Role, RoleKind, Vault,
+    hash_key,
 };
 use towpath_deliver::{Load, Missing, Strategy};
 
@@ -52,6 +53,13 @@ impl Project {
 
     /// Only a hub or a link may have several flows.
     fn check_writers(&self, flow: &Flow) -> Result<()> {
+        let gives_ids = |flow: &Flow| flow.rules.serial().is_some() || flow.rules.matching().is_some();
+        if let Some(other) = self.flows.iter().find(|other| {
+            other.name != flow.name && gives_ids(flow) && gives_ids(other) && is_same_table(&other.to, &flow.to)
+        }) {
+            return Err(Error::usage(format!("`{}` gives ids in {} too", other.name, flow.to.label()))
+                .hint("list both sources in one `from`"));
+        }
         let Some(model) = flow.strategy.model() else { return Ok(()) };
         let may_share = |other: &Flow| {
             model.only_adds() && other.strategy.model().is_some_and(|other| other.word() == model.word())
@@ -142,6 +150,8 @@ impl Project {
     fn relate_role(&self, role: &mut Role) -> Result<()> {
         let (dimension, _) = self.dimension_of(role)?;
         role.flow.clone_from(&dimension.name);
+        role.conformed =
+            self.conformed(role, dimension).map_err(|error| error.about(format_args!("`{}`", role.column)))?;
         role.kind = match dimension.strategy.model().and_then(Model::derivation) {
             Some(Derivation::TimeOfDay(unit)) => RoleKind::Time(*unit),
             Some(Derivation::Calendar(own)) => {
@@ -155,6 +165,52 @@ impl Project {
         } else {
             Ok(())
         }
+    }
+
+    /// Which system's natural keys a role has, if its dimension matches records.
+    fn conformed(&self, role: &Role, dimension: &Flow) -> Result<Option<Conformed>> {
+        let named = role.conformed.as_ref().map(|own| &own.source);
+        let Some(matching) = dimension.rules.matching() else {
+            return named.map_or(Ok(None), |_| {
+                Err(Error::usage(format!(
+                    "`source` is for a dimension with `match`, and `{}` has none",
+                    dimension.name
+                )))
+            });
+        };
+        if !matching.key.is_empty() && matching.key.len() != role.by.len() {
+            return Err(Error::usage(format!(
+                "the records of `{}` have the key ({}), and `by` is ({})",
+                dimension.name,
+                matching.key.join(", "),
+                role.by.join(", ")
+            )));
+        }
+        let labels: Vec<_> = dimension.from.iter().map(Reference::label).collect();
+        let source = match (named, &dimension.from[..]) {
+            (None, []) => "select".to_owned(),
+            (None, [only]) if only.connection.is_one_table() || !only.pattern().is_wild() => labels[0].clone(),
+            (None, _) => {
+                return Err(Error::usage(format!("several systems feed `{}`", dimension.name))
+                    .hint(format!("say whose keys `by` has, as in `source: {}`", labels[0])));
+            }
+            (Some(text), all) => {
+                let own = crate::yaml::reference(text, "*", self, &Default::default())?;
+                let own = Reference {
+                    name: all
+                        .iter()
+                        .find(|from| !from.pattern().is_wild() && from.extent().overlaps(&own.extent()))
+                        .map_or(own.name, |from| from.name.clone()),
+                    ..own
+                };
+                if !all.iter().any(|from| from.extent().overlaps(&own.extent())) {
+                    return Err(Error::usage(format!("`{text}` does not feed `{}`", dimension.name))
+                        .hint(names::suggest(text, labels.iter().map(String::as_str))));
+                }
+                own.label()
+            }
+        };
+        Ok(Some(Conformed { source, matches: dimension.matches_table() }))
     }
 
     /// The dimensions of the fact that an aggregate reads.

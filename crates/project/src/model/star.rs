@@ -3,12 +3,12 @@
 use serde::Deserialize;
 use towpath_core::{Error, Result, names};
 use towpath_deliver::model::{
-    Accumulating, Band, Dimension, Every, Fact, Form, Grain, Junk, Keys, Lag, LagUnit, Measure, Names, Periodic, Role,
-    RoleKind,
+    Accumulating, Band, Conformed, Dimension, Every, Fact, Form, Grain, Junk, Keys, Lag, LagUnit, Measure, Names,
+    Periodic, Role, RoleKind,
 };
 
 use super::{List, Named};
-use crate::capture::duration;
+use towpath_core::setting::duration;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -96,6 +96,7 @@ struct RoleEntry {
     flow: String,
     by: List,
     at: Option<String>,
+    source: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -166,6 +167,7 @@ impl FactEntry {
             at: own.at.clone(),
             kind: RoleKind::Member,
             span: None,
+            conformed: own.source.clone().map(|source| Conformed { source, matches: Default::default() }),
         };
         let roles: Vec<_> = self.dimensions.iter().map(role).collect();
         let groups = self.periodic.iter().map(|own| &own.by.0).chain(self.accumulating.iter().map(|own| &own.by.0));

@@ -63,7 +63,7 @@ impl Records for CsvRecords {
                     && let Some(reason) = self.fault(&record, own, bytes, first_line)?
                 {
                     let original = Some(text[record.span].trim_end().to_owned());
-                    batch.flaws.push(Flaw { row: batch.rows() + rows, column: None, reason, original });
+                    batch.flaws.push(Flaw { row: batch.rows() + rows, column: None, reason, original, judged: None });
                     fields.truncate(rows * width);
                 }
                 rows += 1;

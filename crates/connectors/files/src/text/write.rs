@@ -135,7 +135,7 @@ impl Part for TextPart<'_> {
                 let reason = |at: usize| {
                     format!("{} has a character that {} lacks", columns[at].shown(row), output.encoding.name())
                 };
-                flaws.extend(column.map(|at| Flaw { row, column, reason: reason(at), original: None }));
+                flaws.extend(column.map(|at| Flaw { row, column, reason: reason(at), original: None, judged: None }));
                 column.is_none()
             });
             output.encode(output.render(&columns, sound))

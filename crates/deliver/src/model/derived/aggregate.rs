@@ -182,7 +182,7 @@ impl Aggregate {
             push_all(&mut rows, (0..stored.batch_count()).collect(), |&at| {
                 Ok(stored.batch(at)?.rows.project(&places)?.columns().to_vec())
             })?;
-            let mark = Keyed { basis: theirs.star.life.clone(), revision: theirs.star.revision };
+            let mark = Keyed { basis: theirs.star.life.clone(), revision: theirs.star.revision, matched: 0 };
             drop(theirs);
             site.star.keyed.insert(joined.column.clone(), mark);
             used.push(Used { joined, rows });
@@ -196,7 +196,7 @@ impl Aggregate {
             false,
             |has_moved, (joined, mark)| {
                 let star = site.store.site(&joined.flow)?.star;
-                Ok(has_moved || *mark != Keyed { basis: star.life, revision: star.revision })
+                Ok(has_moved || *mark != Keyed { basis: star.life, revision: star.revision, matched: 0 })
             },
         )
     }

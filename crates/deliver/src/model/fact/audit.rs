@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use towpath_core::{Changes, Column, Result, Table, TableName, Type, text};
 
 use crate::model::rows::{numbers, required};
-use crate::model::{Site, Written, suffixed};
+use crate::model::{Quality, Site, Written, suffixed};
 
 pub const AUDIT_KEY: &str = "audit_key";
 
@@ -27,8 +27,17 @@ impl Audit {
         let run = &site.provenance;
         let number = |name, ty, value| (Column::new(name, ty), numbers(ty, [value]));
         let word = |name, value: &str| (Column::new(name, Type::Text), text::repeated(Some(value), Type::Text, 1));
+        let Quality { rows_filtered, rows_merged, rows_warned, ref checks } = run.quality;
+        // In ten-thousandths, and never rounded up to all.
+        let score = (10_000 * self.rows_read.saturating_sub(self.rows_rejected + rows_warned))
+            .checked_div(self.rows_read)
+            .unwrap_or(10_000);
+        let (score, ty) = (format!("{}.{:04}", score / 10_000, score % 10_000), Type::Decimal(5, 4));
         let counts = [
-            ("rows_read", self.rows_read),
+            ("rows_read", self.rows_read + rows_filtered + rows_merged),
+            ("rows_filtered", rows_filtered),
+            ("rows_merged", rows_merged),
+            ("rows_warned", rows_warned),
             ("rows_rejected", self.rows_rejected),
             ("rows_loaded", self.rows_loaded),
             ("rows_deleted", self.rows_deleted),
@@ -42,6 +51,11 @@ impl Audit {
             number("loaded_at", Type::Instant, Some(run.now)),
             number("business_date", Type::Date, Some(run.business_date)),
             word("project_version", &run.project_version),
+            (Column::new("quality", ty), text::repeated(Some(&score), ty, 1)),
+            (
+                Column::new("failed_checks", Type::Text),
+                text::repeated(Some(checks.join("; ")).filter(|names| !names.is_empty()).as_deref(), Type::Text, 1),
+            ),
         ];
         let (columns, arrays): (_, Vec<_>) =
             facts.into_iter().chain(counts.map(|(name, count)| number(name, Type::Int64, Some(count as i64)))).unzip();

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use towpath_core::{Changes, Column, ColumnView, Error, Result, Spool, Table, Type, Zone, names};
 
 use super::Role;
+use super::conformed::MEMBER_OF_FACT;
 use crate::model::rows::{ids, push_all};
 use crate::model::screen::{check_time, named};
 use crate::model::site::Keyed;
@@ -64,12 +65,16 @@ impl<'a> Lookup<'a> {
             self.site.zone.0.name(),
             self.site.star.life
         ]);
-        Keyed { basis: names::digest(&settings.to_string()), revision: self.site.star.revision }
+        Keyed {
+            basis: names::digest(&settings.to_string()),
+            revision: self.site.star.revision,
+            matched: self.site.star.matched,
+        }
     }
 
     /// The role's columns under the names that the dimension has for them, in types that hold the values of both.
-    fn natural_key(&self, facts: &Table) -> Result<Table> {
-        let (Role { column, flow, by, .. }, theirs) = (self.role, Dimension::natural_key(&self.site)?);
+    fn natural_key(&self, facts: &Table, by: &[String]) -> Result<Table> {
+        let (Role { column, flow, .. }, theirs) = (self.role, Dimension::natural_key(&self.site)?);
         let wrong = |why: String| Error::usage(format!("`{column}` cannot be looked up in `{flow}`: {why}"));
         if by.len() != theirs.len() {
             return Err(wrong(format!(
@@ -99,8 +104,21 @@ impl<'a> Lookup<'a> {
 
     /// Each row's key: 0 if a part of its natural key is NULL, and [`UNSEEN`] if it has no member and `infers` is false.
     pub fn keys(&self, rows: &Spool, facts: &Site, infers: bool) -> Result<Found> {
-        let (natural, table) = (self.natural_key(rows.table())?, rows.table());
-        let places = self.role.by.iter().map(|name| table.require(name)).collect::<Result<Vec<_>>>()?;
+        let Some(conformed) = &self.role.conformed else { return self.keys_by(&self.role.by, rows, facts, infers) };
+        let found = self.keys_by(
+            &[MEMBER_OF_FACT.to_owned()],
+            &conformed.with_members(rows, &self.role.by, &self.site)?,
+            facts,
+            infers,
+        )?;
+        let mut all = found.keys.into_iter().flatten();
+        let keys = rows.batches().map(|batch| Ok(all.by_ref().take(batch?.1.rows.num_rows()).collect()));
+        Ok(Found { keys: keys.collect::<Result<_>>()?, inferred: found.inferred })
+    }
+
+    fn keys_by(&self, by: &[String], rows: &Spool, facts: &Site, infers: bool) -> Result<Found> {
+        let (natural, table) = (self.natural_key(rows.table(), by)?, rows.table());
+        let places = by.iter().map(|name| table.require(name)).collect::<Result<Vec<_>>>()?;
         let own = |batch: &RecordBatch| -> Result<Vec<ArrayRef>> {
             let convert = |(&at, column): (&usize, &Column)| {
                 towpath_core::fit::convert(batch.column(at), table.columns[at].ty, column.ty, &mut Vec::new())

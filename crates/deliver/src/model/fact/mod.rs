@@ -2,6 +2,7 @@
 
 mod accumulating;
 mod audit;
+mod conformed;
 mod events;
 mod keying;
 mod pattern;
@@ -13,6 +14,7 @@ mod upkeep;
 use towpath_core::{Column, Result, Spool, Table, Type};
 
 pub use audit::AUDIT_KEY;
+pub use conformed::Conformed;
 pub use settings::{Accumulating, Every, Fact, Grain, Junk, Lag, LagUnit, Measure, Periodic, Role, RoleKind};
 
 use super::held::by_key;
@@ -148,7 +150,16 @@ impl Fact {
             let lookup = Lookup::new(role, self.clock(site), site)?;
             marks.push((role.column.clone(), lookup.mark()));
             let found = lookup.keys(&facts.rows, site, true)?;
-            audit.unknown_keys += found.keys.iter().flatten().filter(|&&key| key == 0).count() as u64;
+            let unknown = found.keys.iter().flatten().filter(|&&key| key == 0).count() as u64;
+            facts.notes.extend(role.conformed.as_ref().filter(|_| unknown > 0).map(|own| {
+                format!(
+                    "`{}` is 0 in {}, with no record of {} so far",
+                    role.column,
+                    towpath_core::names::counted(unknown, "row"),
+                    own.source
+                )
+            }));
+            audit.unknown_keys += unknown;
             audit.inferred_members += found.inferred;
             keys.push(found.keys);
         }

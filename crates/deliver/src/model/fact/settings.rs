@@ -26,6 +26,7 @@ pub struct Role {
     /// In place of the fact's.
     pub at: Option<String>,
     pub kind: RoleKind,
+    pub conformed: Option<super::Conformed>,
     /// The first and last keys of its calendar, which no fact depends on.
     #[serde(skip)]
     pub span: Option<(i64, i64)>,

@@ -75,7 +75,7 @@ impl Fact {
             .keyed
             .get(&role.column)
             .filter(|was| was.basis == mark.basis && was.revision <= mark.revision && !site.is_thorough);
-        if since.is_some_and(|since| since.revision >= lookup.site.star.moved) {
+        if since.is_some_and(|since| since.revision >= lookup.site.star.moved && since.matched == mark.matched) {
             return Ok(None);
         }
         let time = lookup.clock.map(|clock| clock.column.to_owned());
@@ -84,8 +84,15 @@ impl Fact {
         let stored = match since {
             None => site.read(like, None)?,
             Some(since) => {
-                let (mut members, earliest) = lookup.dimension.moves(&lookup.site, since.revision)?;
-                members.rename(&lookup.site.star.source.key.iter().cloned().zip(role.by.clone()).collect::<Vec<_>>());
+                let (mut members, mut earliest) = lookup.dimension.moves(&lookup.site, since.revision)?;
+                match &role.conformed {
+                    Some(conformed) => {
+                        let by = Table { columns: columns(&like, &role.by)?, key: Vec::new(), ..like.clone() };
+                        (members, earliest) = (conformed.moves(&members, since.matched, by, &lookup.site)?, None);
+                    }
+                    None => members
+                        .rename(&lookup.site.star.source.key.iter().cloned().zip(role.by.clone()).collect::<Vec<_>>()),
+                }
                 let from = |(column, earliest): (String, i64)| {
                     let later = site.time_filter(&site.to, &column, Comparison::GreaterOrEqual, earliest);
                     later.map(|later| Filter::Any(vec![later, Filter::Null { column, is_null: true }]))

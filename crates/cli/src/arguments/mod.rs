@@ -1,3 +1,5 @@
+mod quality;
+
 use std::path::PathBuf;
 
 use chrono::NaiveDate;
@@ -5,8 +7,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use towpath_core::text::times::DateOrder;
 use towpath_deliver::{Load, Missing};
-use towpath_files::Format;
+use towpath_files::{FileOptions, Format};
 use towpath_project::OnError;
+
+pub use quality::{Errors, Match, Profile, Replay, Report};
 
 /// Moves data from databases and files into a warehouse, and keeps it right.
 #[derive(Parser)]
@@ -71,6 +75,14 @@ pub enum Command {
         #[arg(long)]
         no_navigation: bool,
     },
+    /// Describe what tables or files hold, and propose checks for them
+    Profile(Profile),
+    /// List the failures of past runs, or the rejected rows that wait
+    Errors(Errors),
+    /// Load rejected rows again, with corrections
+    Replay(Replay),
+    /// Show why records were matched, or say that two are the same or different
+    Match(Match),
     /// Print the project's stars as a Mondrian schema
     Mondrian,
     /// Compare each flow's source with its target, and print the keys that differ
@@ -201,6 +213,21 @@ pub struct FileFlags {
     /// csv, tsv, json, jsonl or parquet, for the side whose name does not tell
     #[arg(long, value_parser = word::<Format>)]
     pub format: Option<Format>,
+    #[command(flatten)]
+    pub text: TextFlags,
+    /// The format of TO
+    #[arg(long, value_name = "FORMAT", value_parser = word::<Format>)]
+    pub to_format: Option<Format>,
+    /// The encoding of TO
+    #[arg(long, value_name = "ENCODING")]
+    pub to_encoding: Option<String>,
+    /// The separator of TO
+    #[arg(long, value_name = "SEPARATOR")]
+    pub to_separator: Option<String>,
+}
+
+#[derive(Args)]
+pub struct TextFlags {
     /// Such as gbk, gb18030, big5 or windows-1252 [default: utf-8]
     #[arg(long)]
     pub encoding: Option<String>,
@@ -219,15 +246,13 @@ pub struct FileFlags {
     /// dmy or mdy: how to read a date such as 03/04/2026
     #[arg(long, value_name = "ORDER", value_parser = word::<DateOrder>)]
     pub date_order: Option<DateOrder>,
-    /// The format of TO
-    #[arg(long, value_name = "FORMAT", value_parser = word::<Format>)]
-    pub to_format: Option<Format>,
-    /// The encoding of TO
-    #[arg(long, value_name = "ENCODING")]
-    pub to_encoding: Option<String>,
-    /// The separator of TO
-    #[arg(long, value_name = "SEPARATOR")]
-    pub to_separator: Option<String>,
+}
+
+impl TextFlags {
+    pub fn options(self) -> FileOptions {
+        let Self { encoding, separator, header, skip_lines, quotes, date_order } = self;
+        FileOptions { encoding, separator, header, skip_lines, quotes, date_order, ..FileOptions::default() }
+    }
 }
 
 /// A setting's value, spelled as in a project.
