@@ -8,6 +8,7 @@ mod cleaner;
 mod columns;
 pub mod dedup;
 mod judge;
+mod lineage;
 mod names;
 pub mod profile;
 mod program;
