@@ -27,7 +27,7 @@ pub use fill::{Filling, complete_removals, without_removals};
 pub use flags::Flags;
 pub use hand_over::{drop_seen, keep_paired};
 pub use keys::Keys;
-pub use reader::{Keep, Reader, Request, look_up, stored};
+pub use reader::{Reader, Request, look_up, read_like, stored};
 pub use renames::infer_renames;
 pub use settings::{Capture, Drift};
 pub use state::{FlowState, MemberState, Membership, Renewal, TableState};

@@ -1,11 +1,8 @@
 //! Reading a source's or a target's rows, to compare changes with.
 
-use towpath_core::{Changes, Filter, Result, Room, Spool, Table, Type, fit};
+use towpath_core::{Changes, Filter, Keep, Result, Room, Spool, Table, Type, fit};
 
 use crate::keys::Keys;
-
-/// Takes a batch of the given table, and gives back the rows to keep. It may be called on many threads.
-pub type Keep<'a> = &'a (dyn Fn(&Table, Changes) -> Result<Changes> + Sync);
 
 pub struct Request<'a> {
     pub columns: Vec<String>,
@@ -43,19 +40,34 @@ pub trait Reader {
 /// The reader's rows, or at least those with these keys that meet a filter, in the columns of `like`. A column of `like` that
 /// cannot hold them is widened.
 pub fn look_up(reader: &dyn Reader, like: &mut Spool, keys: Option<&Keys>, filter: Filter) -> Result<Spool> {
+    if keys.is_some_and(Keys::is_empty) {
+        return Ok(like.sibling());
+    }
+    let filter = |have: &Table| {
+        Ok(match keys.map(|keys| keys.filter(have)).transpose()? {
+            Some(own) if filter != Filter::default() => Filter::All(vec![own, filter]),
+            own => own.unwrap_or(filter),
+        })
+    };
+    read_like(reader, like, filter, &|table, changes| {
+        keys.map_or(Ok(changes.clone()), |keys| keys.keep(table, changes))
+    })
+}
+
+/// The same, of the rows that meet a filter on the reader's table and that `keep` leaves.
+pub fn read_like(
+    reader: &dyn Reader,
+    like: &mut Spool,
+    filter: impl FnOnce(&Table) -> Result<Filter>,
+    keep: Keep<'_>,
+) -> Result<Spool> {
     let have = reader.table();
-    if have.columns.is_empty() || keys.is_some_and(Keys::is_empty) {
+    if have.columns.is_empty() {
         return Ok(like.sibling());
     }
     like.table().key.iter().try_for_each(|name| have.require(name).map(drop))?;
-    let found = reader.read(Request {
-        filter: match keys.map(|keys| keys.filter(&have)).transpose()? {
-            Some(own) if filter != Filter::default() => Filter::All(vec![own, filter]),
-            own => own.unwrap_or(filter),
-        },
-        keep: &|table, changes| keys.map_or(Ok(changes.clone()), |keys| keys.keep(table, changes)),
-        ..Request::of(like.table().column_names().filter(|name| have.position(name).is_some()))
-    })?;
+    let columns = like.table().column_names().filter(|name| have.position(name).is_some());
+    let found = reader.read(Request { filter: filter(&have)?, keep, ..Request::of(columns) })?;
     'attempt: loop {
         let mut converted = like.sibling();
         for batch in found.batches() {

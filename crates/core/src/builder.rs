@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::SchemaRef;
 
 use crate::{Changes, Emit, Error, Flaw, Result, Table, Type};
@@ -23,13 +23,27 @@ pub struct ColumnBuilder {
     decimals: Vec<i128>,
     offsets: Vec<i32>,
     bytes: Vec<u8>,
-    nulls: Vec<usize>,
+    /// A bit for each row, as far as the last NULL.
+    nulls: Vec<u64>,
 }
 
 /// Takes the values, and leaves room for as many again.
 fn renew<T>(values: &mut Vec<T>) -> Vec<T> {
     let room = values.len() + values.len() / 16;
     std::mem::replace(values, Vec::with_capacity(room))
+}
+
+/// Appends the first `length` bytes of `rest`. Copying a fixed size and cutting it back beats a call to copy.
+#[inline(always)]
+pub fn append_prefix(bytes: &mut Vec<u8>, rest: &[u8], length: usize) {
+    match rest.first_chunk::<48>() {
+        Some(chunk) if length <= chunk.len() => {
+            let end = bytes.len() + length;
+            bytes.extend_from_slice(chunk);
+            bytes.truncate(end);
+        }
+        _ => bytes.extend_from_slice(&rest[..length]),
+    }
 }
 
 impl ColumnBuilder {
@@ -72,17 +86,10 @@ impl ColumnBuilder {
         self.push_with(|bytes| bytes.extend_from_slice(value));
     }
 
-    /// Pushes the first `length` bytes of `rest`. Copying a fixed size and cutting it back beats a call to copy.
+    /// Pushes the first `length` bytes of `rest`.
     #[inline]
     pub fn push_prefix(&mut self, rest: &[u8], length: usize) {
-        match rest.first_chunk::<48>() {
-            Some(chunk) if length <= chunk.len() => self.push_with(|bytes| {
-                let end = bytes.len() + length;
-                bytes.extend_from_slice(chunk);
-                bytes.truncate(end);
-            }),
-            _ => self.push_bytes(&rest[..length]),
-        }
+        self.push_with(|bytes| append_prefix(bytes, rest, length));
     }
 
     /// Pushes the text or bytes that `write` appends.
@@ -92,14 +99,25 @@ impl ColumnBuilder {
         self.offsets.push(self.bytes.len() as i32);
     }
 
+    #[inline]
     pub fn push_null(&mut self) {
-        self.nulls.push(self.narrow.len() + self.wide.len() + self.decimals.len() + self.offsets.len() - 1);
-        match self.ty {
-            Type::Bool | Type::Int16 | Type::Int32 | Type::Float32 | Type::Date => self.push_i32(0),
-            Type::Int64 | Type::Float64 | Type::Time | Type::Timestamp | Type::Instant => self.push_i64(0),
-            Type::Decimal(..) => self.push_decimal(0),
-            _ => self.push_with(|_| ()),
+        fn pad<T: Default>(values: &mut Vec<T>) -> usize {
+            values.push(T::default());
+            values.len() - 1
         }
+        let row = match self.ty {
+            Type::Bool | Type::Int16 | Type::Int32 | Type::Float32 | Type::Date => pad(&mut self.narrow),
+            Type::Int64 | Type::Float64 | Type::Time | Type::Timestamp | Type::Instant => pad(&mut self.wide),
+            Type::Decimal(..) => pad(&mut self.decimals),
+            _ => {
+                self.push_with(|_| ());
+                self.offsets.len() - 2
+            }
+        };
+        if row / 64 >= self.nulls.len() {
+            self.nulls.resize(row / 64 + 1, 0);
+        }
+        self.nulls[row / 64] |= 1 << (row % 64);
     }
 
     pub fn finish(&mut self) -> Result<ArrayRef> {
@@ -111,10 +129,9 @@ impl ColumnBuilder {
         }
         let rows = narrow.len() + wide.len() + decimals.len() + offsets.len() - 1;
         let nulls = (!self.nulls.is_empty()).then(|| {
-            let mut valid = BooleanBufferBuilder::new(rows);
-            valid.append_n(rows, true);
-            self.nulls.drain(..).for_each(|row| valid.set_bit(row, false));
-            NullBuffer::new(valid.finish())
+            self.nulls.resize(rows.div_ceil(64), 0);
+            let valid: Vec<_> = self.nulls.drain(..).map(|nulls| (!nulls).to_le()).collect();
+            NullBuffer::new(BooleanBuffer::new(Buffer::from_vec(valid), 0, rows))
         });
         let offsets = || OffsetBuffer::new(ScalarBuffer::from(offsets));
         Ok(match self.ty {
@@ -131,12 +148,24 @@ impl ColumnBuilder {
             }
             Type::Decimal(..) => Arc::new(Decimal128Array::new(decimals.into(), nulls).with_data_type(self.ty.arrow())),
             Type::Binary => Arc::new(BinaryArray::try_new(offsets(), bytes.into(), nulls)?),
-            _ => Arc::new(
-                StringArray::try_new(offsets(), bytes.into(), nulls)
-                    .map_err(|_| Error::failed("the text is not valid UTF-8"))?,
-            ),
+            _ => {
+                Arc::new(strings(offsets(), bytes, nulls).ok_or_else(|| Error::failed("the text is not valid UTF-8"))?)
+            }
         })
     }
+}
+
+/// What `StringArray::try_new` makes. Its own check takes ten times as long on text that is not ASCII.
+#[expect(unsafe_code)]
+fn strings(offsets: OffsetBuffer<i32>, bytes: Vec<u8>, nulls: Option<NullBuffer>) -> Option<StringArray> {
+    let is_sound = match bytes.is_ascii() {
+        true => *offsets.last()? as usize <= bytes.len(),
+        false => simdutf8::basic::from_utf8(&bytes)
+            .is_ok_and(|text| offsets.iter().all(|&at| text.is_char_boundary(at as usize))),
+    };
+    // SAFETY: the offsets ascend, as their type promises, and each lies between two characters of valid text.
+    (is_sound && nulls.as_ref().is_none_or(|nulls| nulls.len() + 1 == offsets.len()))
+        .then(|| unsafe { StringArray::new_unchecked(offsets, bytes.into(), nulls) })
 }
 
 /// Collects rows, and emits a batch whenever it has enough.
@@ -181,5 +210,22 @@ impl BatchBuilder {
         let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays.collect::<Result<_>>()?, &options)?;
         self.bytes = 0;
         emit(Changes { flaws: take(&mut self.flaws), lines: renew(&mut self.lines), ..Changes::inserts(rows) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_character_cannot_span_two_values() {
+        let finishes = |values: &[&[u8]]| {
+            let mut builder = ColumnBuilder::new(Type::Text);
+            values.iter().for_each(|value| builder.push_bytes(value));
+            builder.finish().is_ok()
+        };
+        let character = "仓".as_bytes();
+        assert!(finishes(&[character, b"", b"a"]));
+        assert!(!finishes(&[&character[..1], &character[1..]]) && !finishes(&[b"a\xFF"]));
     }
 }

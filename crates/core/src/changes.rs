@@ -5,7 +5,7 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use serde::{Deserialize, Serialize};
 
-use crate::{Judged, Result};
+use crate::{Judged, Result, Table};
 
 /// The one currency between a source and a target. A snapshot has no marks, and pays nothing for them.
 #[derive(Debug, Clone)]
@@ -24,6 +24,9 @@ pub struct Changes {
     /// The rows and columns of the values that a log left out. They hold NULL, but are not NULL.
     pub absent: Vec<(u32, u32)>,
 }
+
+/// Takes a batch of the given table, and gives back the rows to keep. It may be called on many threads.
+pub type Keep<'a> = &'a (dyn Fn(&Table, Changes) -> Result<Changes> + Sync);
 
 impl Changes {
     pub fn inserts(rows: RecordBatch) -> Self {

@@ -26,10 +26,10 @@ mod types;
 mod view;
 mod zone;
 
-pub use builder::{BATCH_ROWS, BatchBuilder, ColumnBuilder};
+pub use builder::{BATCH_ROWS, BatchBuilder, ColumnBuilder, append_prefix};
 pub use capturable::{Capturable, Clock, Flag, LogKind, Owner};
 pub use change_builder::ChangeBuilder;
-pub use changes::{Changes, Commit, Flaw, Mark, Notation, Op, Position};
+pub use changes::{Changes, Commit, Flaw, Keep, Mark, Notation, Op, Position};
 pub use error::{Context, Error, ErrorKind, Result, hide_passwords};
 pub use filter::{Comparison, Filter};
 pub use findings::Findings;

@@ -1,7 +1,9 @@
 //! Files that appear whole and durable, or not at all.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 use towpath_core::{Context, Error, Result, TableName};
 
@@ -20,7 +22,7 @@ impl Pending {
     /// A pending file that holds `bytes`, synced.
     pub fn holding(path: PathBuf, bytes: &[u8]) -> Result<Self> {
         let (pending, mut file) = Self::create(path)?;
-        std::io::Write::write_all(&mut file, bytes).and_then(|()| file.sync_all()).context(|| pending.writing())?;
+        file.write_all(bytes).and_then(|()| file.sync_all()).context(|| pending.writing())?;
         Ok(pending)
     }
 
@@ -42,6 +44,46 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// A file that goes to disk while it is written, so that little is left for its last sync.
+pub struct Syncing {
+    file: File,
+    unsynced: usize,
+    running: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Syncing {
+    const STEP_BYTES: usize = 8 << 20;
+
+    pub fn new(file: File) -> Self {
+        Self { file, unsynced: 0, running: None }
+    }
+
+    /// The system reports a failed write only to the first sync that follows it.
+    fn join(&mut self) -> io::Result<()> {
+        self.running
+            .take()
+            .map_or(Ok(()), |running| running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.join().and_then(|()| self.file.sync_all())
+    }
+}
+
+impl Write for Syncing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= Self::STEP_BYTES && self.running.as_ref().is_none_or(JoinHandle::is_finished) {
+            let file = self.join().and_then(|()| self.file.try_clone())?;
+            (self.unsynced, self.running) = (0, Some(std::thread::Builder::new().spawn(move || file.sync_data())?));
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 
@@ -86,7 +128,7 @@ pub fn entries(folder: &Path, schema: Option<&str>) -> Result<Vec<PathBuf>> {
     let folder = schema.map_or(Ok(folder.to_owned()), |schema| table_path(folder, &TableName::bare(schema)))?;
     let listed = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = match listed {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         listed => listed.context(|| format!("cannot read {}", folder.display()))?,
     };
     paths.retain(|path| path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.')));

@@ -18,12 +18,17 @@ const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET In
 /// The server stops a dead client's statement, and keeps the idle session that holds our locks.
 const SETTINGS_SINCE_14: &str = "SET idle_session_timeout = 0; SET client_connection_check_interval = 1000";
 
+/// The server takes 1 kB for each value of a row, and with glibc gives it back to the system after each wide row, at a
+/// great cost. Once it has freed one larger block, it keeps that much.
+const KEEP_MEMORY: &str = "SELECT octet_length(repeat(repeat(' ', 2000), 1000))";
+
 pub struct Client {
     wire: Wire,
     pub version: u32,
     /// From the last ReadyForQuery: `I` when idle, `T` or `E` in a transaction. `None` while a reply is due.
     status: Option<u8>,
     out: Vec<u8>,
+    keeps_memory: bool,
 }
 
 #[inline]
@@ -69,7 +74,7 @@ impl Client {
     /// A connection that `replicates` takes the commands of logical replication too.
     pub fn connect(address: &Address, replicates: bool) -> Result<Self> {
         let (wire, version) = address.connect(|tls| login::log_in(address, tls, replicates))?;
-        let mut client = Self { wire, version, status: Some(b'I'), out: Vec::new() };
+        let mut client = Self { wire, version, status: Some(b'I'), out: Vec::new(), keeps_memory: false };
         client.execute(SETTINGS)?;
         if version >= 14 {
             // Not every platform has the second one, and nothing depends on either.
@@ -194,6 +199,9 @@ impl Session for Client {
     }
 
     fn read(&mut self, sql: &str, request: &ScanRequest, emit: Emit<'_>) -> Result<()> {
+        if request.table.columns.len() > 32 && !std::mem::replace(&mut self.keeps_memory, true) {
+            self.execute(KEEP_MEMORY)?;
+        }
         let mut decoder = Decoder::new(request);
         self.put_query(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)"));
         self.exchange(|tag, body| if tag == b'd' { decoder.push(body, emit) } else { Ok(()) })?;

@@ -279,7 +279,10 @@ impl<'a> Statements<'a> {
         let mut steps = match (existing, mode) {
             (None, _) if self.table.is_renamed::<D>() => Vec::new(),
             (None, _) if D::SYNTAX.transactional_ddl => {
-                vec![other(create_table::<D>("CREATE TABLE", &layout.name, layout, true)), self.insert::<D>(false)]
+                // With no list of columns, SQLite copies the rows as they are stored.
+                let sql = format!("INSERT INTO {} SELECT * FROM {}", self.target, self.staging);
+                let insert = Step { phase: Phase::Fill, effect: Effect::Inserts, sql };
+                vec![other(create_table::<D>("CREATE TABLE", &layout.name, layout, true)), insert]
             }
             (None, _) | (_, Mode::Append) => vec![self.insert::<D>(false)],
             (_, Mode::Replace) => self.replace::<D>()?,

@@ -82,6 +82,11 @@ fn bind(
             ValueRef::Integer(column.ordinal(row).unwrap_or_default())
         }
         Cells::Float64(values) => ValueRef::Real(values[row]),
+        Cells::Decimal(values, scale @ 1..)
+            if let Some(value) = numbers::short_decimal_as_float(values[row], scale) =>
+        {
+            ValueRef::Real(value)
+        }
         Cells::Binary(..) => ValueRef::Blob(column.bytes(row)),
         Cells::Text(..) if column.ty != Type::Numeric => ValueRef::Text(column.bytes(row)),
         _ => {

@@ -95,7 +95,13 @@ pub fn check(array: &ArrayRef, column: &Column, misfits: &mut Vec<Misfit>) {
         let is_kept =
             |token: &[u8]| !matches!(token.first(), Some(b'-' | b'0'..=b'9')) || numbers::is_machine_number(token);
         let all_kept = |text: &[u8]| json::tokens(text).all(is_kept);
-        each(&mut |row| (!spelled(row, &all_kept)).then(|| format!("{system} would round {}", view.shown(row))));
+        let is_short = |row: usize| match view.cells {
+            Cells::Decimal(values, scale) => numbers::short_decimal_as_float(values[row], scale).is_some(),
+            _ => view.ty.is_integer(),
+        };
+        each(&mut |row| {
+            (!is_short(row) && !spelled(row, &all_kept)).then(|| format!("{system} would round {}", view.shown(row)))
+        });
     }
 }
 

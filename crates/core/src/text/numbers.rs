@@ -73,6 +73,20 @@ fn split_sign(text: &[u8]) -> (bool, &[u8]) {
 /// more decimals than `scale`, and at most 18 digits once it has that many.
 #[inline(always)]
 pub fn parse_plain(text: &[u8], scale: u8) -> Option<i64> {
+    let (digits, decimals) = plain_digits(text, 18usize.checked_sub(scale.into())?)?;
+    Some(digits * POWERS_OF_TEN[usize::from(scale).checked_sub(decimals)?] as i64)
+}
+
+/// The same for a decimal of any precision, as long as the text has at most 18 digits.
+#[inline(always)]
+pub fn parse_plain_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
+    let (digits, decimals) = plain_digits(text, (precision - scale).into())?;
+    Some(i128::from(digits) * POWERS_OF_TEN[usize::from(scale).checked_sub(decimals)?])
+}
+
+/// A plain number without its point, and how many digits follow that. At most `most_whole` precede it.
+#[inline(always)]
+fn plain_digits(text: &[u8], most_whole: usize) -> Option<(i64, usize)> {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let mut value = 0i64;
     let mut digits = |text: &[u8]| {
@@ -85,21 +99,67 @@ pub fn parse_plain(text: &[u8], scale: u8) -> Option<i64> {
         [b'.', fraction @ ..] if !fraction.is_empty() && digits(fraction) == fraction.len() => fraction.len(),
         _ => return None,
     };
-    if whole == 0 || whole + usize::from(scale) > 18 || (unsigned[0] == b'0' && whole > 1) {
+    if whole == 0 || whole > most_whole || whole + decimals > 18 || (unsigned[0] == b'0' && whole > 1) {
         return None;
     }
-    let factor = POWERS_OF_TEN[usize::from(scale).checked_sub(decimals)?] as i64;
-    let value = value * factor;
-    Some(if unsigned.len() < text.len() { -value } else { value })
+    Some((if unsigned.len() < text.len() { -value } else { value }, decimals))
+}
+
+/// [`parse_plain`] of the first `length` bytes of `rest`. Most numbers fit in a word, which is read with no loop.
+#[inline(always)]
+pub fn parse_plain_prefix(rest: &[u8], length: usize, scale: u8) -> Option<i64> {
+    let is_negative = rest.first() == Some(&b'-');
+    let word = rest[usize::from(is_negative)..].first_chunk().map(|word| u64::from_le_bytes(*word));
+    match word.and_then(|word| parse_word(word, length.wrapping_sub(is_negative.into()), scale)) {
+        Some(value) => Some(if is_negative { -value } else { value }),
+        None => parse_plain(&rest[..length], scale),
+    }
+}
+
+pub(super) const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+
+/// The high bit of each byte that is more than 9.
+#[inline(always)]
+pub(super) fn non_digits(digits: u64) -> u64 {
+    (digits.wrapping_add(0x7676_7676_7676_7676) | digits) & 0x8080_8080_8080_8080
+}
+
+/// Eight digits, the first in the lowest byte, as four numbers of two digits in 16 bits each.
+#[inline(always)]
+pub(super) fn digit_pairs(digits: u64) -> u64 {
+    (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF
+}
+
+#[inline(always)]
+fn parse_word(word: u64, length: usize, scale: u8) -> Option<i64> {
+    if !(1..=8).contains(&length) || scale > 10 {
+        return None;
+    }
+    // What follows the number is pushed out, and zeros come in before it.
+    let mut digits = (word ^ ZEROS) << (64 - 8 * length);
+    let (others, mut whole, mut decimals) = (non_digits(digits), length, 0);
+    if others != 0 {
+        let point = others.trailing_zeros() - 7;
+        decimals = 7 - point as usize / 8;
+        whole = length - 1 - decimals;
+        if !others.is_power_of_two() || (digits >> point) as u8 != b'.' ^ b'0' || whole == 0 || decimals == 0 {
+            return None;
+        }
+        let before = (1 << point) - 1;
+        digits = (digits & before) << 8 | digits & (!before << 8);
+    }
+    if (word as u8 == b'0') & (whole > 1) {
+        return None;
+    }
+    let fours = (digit_pairs(digits).wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    let value = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
+    Some(value as i64 * POWERS_OF_TEN[usize::from(scale).checked_sub(decimals)?] as i64)
 }
 
 /// The unscaled value of a decimal, if it needs no rounding and has no more than `precision` digits.
 #[inline]
 pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
-    match parse_plain(text, scale).map(i128::from) {
-        Some(value) => (value.abs() < POWERS_OF_TEN[usize::from(precision)]).then_some(value),
-        None => parse_any_decimal(text, precision, scale),
-    }
+    parse_plain_decimal(text, precision, scale).or_else(|| parse_any_decimal(text, precision, scale))
 }
 
 fn parse_any_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
@@ -146,6 +206,14 @@ pub fn parse_float<F: Float>(text: &[u8]) -> Option<F> {
         Digits::parse(shortest)? == given || Digits::parse(printed().as_bytes())? == given
     };
     same.then_some(value)
+}
+
+/// The nearest float to a decimal of at most 15 digits, from which the decimal comes back.
+#[inline]
+pub fn short_decimal_as_float(unscaled: i128, scale: u8) -> Option<f64> {
+    // Both are exact as floats, so their quotient is rounded only once.
+    (unscaled.abs() < POWERS_OF_TEN[f64::SAFE_DIGITS] && scale <= 18)
+        .then(|| unscaled as i64 as f64 / POWERS_OF_TEN[usize::from(scale)] as i64 as f64)
 }
 
 /// Whether a 64-bit integer or float gives this number back.
@@ -244,6 +312,21 @@ mod tests {
             let (value, scale, mut text) = (random.i128(1 - bound..bound), random.u8(..=38), Vec::new());
             write_decimal(value, scale, &mut text);
             assert_eq!(parse_decimal(&text, 38, scale), Some(value));
+        }
+    }
+
+    #[test]
+    fn a_word_reads_as_its_bytes_do() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..200_000 {
+            let text: Vec<u8> =
+                (0..random.usize(..14)).map(|_| b"0001234567899999..-,/:\xFF"[random.usize(..23)]).collect();
+            let (length, scale) = (random.usize(..=text.len()), random.u8(..13));
+            assert_eq!(
+                parse_plain_prefix(&text, length, scale),
+                parse_plain(&text[..length], scale),
+                "{text:?} {length}"
+            );
         }
     }
 

@@ -3,6 +3,8 @@ use std::ops::RangeInclusive;
 use chrono::{Datelike, NaiveDate};
 use serde::Deserialize;
 
+use super::numbers::{ZEROS, digit_pairs, non_digits};
+
 pub const SECOND: i64 = 1_000_000;
 pub const DAY: i64 = 86_400 * SECOND;
 /// The years 1 to 9999, in days since 1970.
@@ -66,12 +68,22 @@ pub fn days(year: u32, month: u32, day: u32) -> Option<i32> {
 #[inline]
 pub fn parse_iso_date(text: &[u8]) -> Option<i32> {
     let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text else { return None };
-    let digits = [y1, y2, y3, y4, m1, m2, d1, d2].map(|byte| u32::from(byte.wrapping_sub(b'0')));
-    let [y1, y2, y3, y4, m1, m2, d1, d2] = digits;
-    digits
-        .iter()
-        .all(|&digit| digit < 10)
-        .then(|| days(y1 * 1000 + y2 * 100 + y3 * 10 + y4, m1 * 10 + m2, d1 * 10 + d2))?
+    let [century, year, month, day] = two_digit_numbers([y1, y2, y3, y4, m1, m2, d1, d2])?;
+    days(century * 100 + year, month, day)
+}
+
+/// Reads the `THH:MM:SS` that follows a date, and nothing else.
+#[inline]
+fn parse_iso_clock(text: &[u8]) -> Option<i64> {
+    let &[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2] = text else { return None };
+    let [hours, minutes, seconds, _] = two_digit_numbers([h1, h2, m1, m2, s1, s2, b'0', b'0'])?;
+    (hours < 24 && minutes < 60 && seconds < 60).then(|| i64::from((hours * 60 + minutes) * 60 + seconds) * SECOND)
+}
+
+#[inline(always)]
+fn two_digit_numbers(text: [u8; 8]) -> Option<[u32; 4]> {
+    let digits = u64::from_le_bytes(text) ^ ZEROS;
+    (non_digits(digits) == 0).then(|| [0, 16, 32, 48].map(|shift| u32::from((digit_pairs(digits) >> shift) as u16)))
 }
 
 struct Cursor<'a>(&'a [u8]);
@@ -187,6 +199,9 @@ impl Cursor<'_> {
 pub fn parse_moment(text: &[u8], order: Option<DateOrder>) -> Option<Moment> {
     let mut cursor = Cursor(text);
     let day = match text.split_at_checked(10).and_then(|(date, rest)| Some((parse_iso_date(date)?, rest))) {
+        Some((day, rest)) if let Some(micros) = parse_iso_clock(rest) => {
+            return Some(Moment { micros: i64::from(day) * DAY + micros, has_time: true, zoned: false });
+        }
         Some((day, rest)) => {
             cursor.0 = rest;
             day

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use towpath_core::text::times::{self, DAY};
-use towpath_core::{Column, ColumnView, Comparison, Filter, Mode, Result, Room, Spool, Table, TableName, Type, Zone};
+use towpath_core::{
+    Column, ColumnView, Comparison, Filter, Keep, Mode, Result, Room, Spool, Table, TableName, Type, Zone,
+};
 
 use super::rows::{numbers, sifted};
 use super::{Incoming, Model};
@@ -16,6 +18,9 @@ pub trait Store {
     /// At least the rows that meet `filter`, and that have in some columns the values that a row of `among` has there.
     /// They come in the columns of `like`, widened where needed, and NULL in those that the table lacks.
     fn read(&self, like: Table, among: Option<(&Spool, &[String])>, filter: Filter) -> Result<Spool>;
+
+    /// The same, of the rows that `keep` leaves. It sees them in the table's own types.
+    fn read_kept(&self, like: Table, keep: Keep<'_>) -> Result<Spool>;
 
     /// Publishes the tables in this order, each with the state.
     fn commit(&self, star: &Star, written: Vec<Written>) -> Result<()>;

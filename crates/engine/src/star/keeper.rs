@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use towpath_capture::{Keys, TableState, look_up};
-use towpath_core::{Breach, Connector, Error, Filter, Judged, Memo, Result, Spool, Table, TableName};
+use towpath_capture::{Keys, TableState, look_up, read_like};
+use towpath_core::{Breach, Connector, Error, Filter, Judged, Keep, Memo, Result, Spool, Table, TableName};
 use towpath_deliver::model::{Site, Star, Store, Written};
 use towpath_deliver::{Load, Stamps, Strategy};
 use towpath_ledger::TableReport;
@@ -151,6 +151,15 @@ impl Store for Keeper<'_> {
         let keys =
             among.filter(|(rows, _)| rows.rows() <= MOST_LOOKED_UP).map(|(rows, columns)| Keys::of(rows, columns, Ok));
         look_up(&reader, &mut like, keys.transpose()?.as_ref(), filter)
+    }
+
+    fn read_kept(&self, like: Table, keep: Keep<'_>) -> Result<Spool> {
+        let mut like = Spool::new(like, &self.run.engine.resources.room);
+        if self.run.planned.is_some() {
+            return Ok(like);
+        }
+        let target = self.run.engine.catalog.connector(&self.flow.to.connection)?;
+        read_like(&self.reader(&target, like.table()), &mut like, |_| Ok(Filter::default()), keep)
     }
 
     fn commit(&self, star: &Star, written: Vec<Written>) -> Result<()> {

@@ -99,6 +99,27 @@ impl Records for CsvRecords {
     }
 }
 
+/// One column's fields on their way into its builder.
+struct Parsing<'a, Fields, Otherwise> {
+    fields: Fields,
+    builder: &'a mut ColumnBuilder,
+    otherwise: Otherwise,
+}
+
+impl<Fields: Iterator<Item = Field>, Otherwise: FnMut(&mut ColumnBuilder, Field)> Parsing<'_, Fields, Otherwise> {
+    /// `plain` pushes a value, unless it leaves that to the slow way.
+    #[inline(never)]
+    fn each(mut self, plain: impl Fn(&mut ColumnBuilder, Field) -> Option<()>) {
+        for field in self.fields {
+            if field.is_null() {
+                self.builder.push_null();
+            } else if plain(self.builder, field).is_none() {
+                (self.otherwise)(self.builder, field);
+            }
+        }
+    }
+}
+
 /// A row with no values: an empty line, or a spreadsheet's `,,,`. In a file of one column `""` is a value.
 #[inline]
 fn is_empty(fields: &[Field], width: usize, bytes: &[u8]) -> bool {
@@ -144,47 +165,47 @@ impl CsvRecords {
         builder: &mut ColumnBuilder,
         widen: &mut dyn FnMut(&mut ColumnBuilder, Type),
     ) {
-        let mut otherwise = |builder: &mut ColumnBuilder, field: Field| self.parse_any(field, bytes, builder, widen);
-        match builder.ty() {
-            Type::Text => fields.for_each(|field| match field.quoting != Quoting::Escaped && !field.is_null() {
-                true => builder.push_prefix(&bytes[field.start as usize..], (field.end - field.start) as usize),
-                false => otherwise(builder, field),
+        let otherwise = |builder: &mut ColumnBuilder, field: Field| self.parse_any(field, bytes, builder, widen);
+        let rest = |field: Field| &bytes[field.start as usize..];
+        let number = |field: Field, scale| numbers::parse_plain_prefix(rest(field), field.len(), scale);
+        let has_plain_numbers = self.spelling.has_plain_numbers();
+        let column = Parsing { fields, builder, otherwise };
+        match column.builder.ty() {
+            Type::Text => column.each(|builder, field| {
+                match field.quoting {
+                    Quoting::Escaped => builder.push_with(|out| field.unescape(bytes, out)),
+                    _ => builder.push_prefix(rest(field), field.len()),
+                }
+                Some(())
             }),
-            Type::Int64 => fields.for_each(|field| match numbers::parse_plain(field.raw(bytes), 0) {
-                Some(value) => builder.push_i64(value),
-                None => otherwise(builder, field),
-            }),
-            Type::Decimal(18.., scale) if self.spelling.has_plain_numbers() => {
-                fields.for_each(|field| match numbers::parse_plain(field.raw(bytes), scale) {
-                    Some(value) => builder.push_decimal(value.into()),
-                    None => otherwise(builder, field),
-                })
+            Type::Int64 => column.each(|builder, field| number(field, 0).map(|value| builder.push_i64(value))),
+            Type::Decimal(18, scale) if has_plain_numbers => {
+                column.each(|builder, field| number(field, scale).map(|value| builder.push_decimal(value.into())))
             }
-            Type::Float64 if self.spelling.has_plain_numbers() => fields.for_each(|field| {
+            Type::Decimal(precision, scale) if has_plain_numbers => column.each(|builder, field| {
+                numbers::parse_plain_decimal(field.raw(bytes), precision, scale)
+                    .map(|value| builder.push_decimal(value))
+            }),
+            Type::Float64 if has_plain_numbers => column.each(|builder, field| {
                 // Only a code such as 007 or 12E3 reads as a float and is none, and no code has a point there.
                 let has_point = |text: &&[u8]| {
                     memchr::memchr(b'.', text).is_some_and(|at| {
                         at == 1 || matches!(text, [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] | [b'-', b'0', b'.', ..])
                     })
                 };
-                match Some(field.raw(bytes)).filter(has_point).and_then(numbers::parse_float) {
-                    Some(value) => builder.push_f64(value),
-                    None => otherwise(builder, field),
-                }
+                Some(field.raw(bytes))
+                    .filter(has_point)
+                    .and_then(numbers::parse_float)
+                    .map(|value| builder.push_f64(value))
             }),
-            Type::Date => fields.for_each(|field| match times::parse_iso_date(field.raw(bytes)) {
-                Some(days) => builder.push_i32(days),
-                None => otherwise(builder, field),
-            }),
-            ty @ (Type::Timestamp | Type::Instant) => {
-                fields.for_each(|field| match times::parse_moment(field.raw(bytes), self.spelling.order) {
-                    Some(moment) if moment.has_time && moment.zoned == (ty == Type::Instant) => {
-                        builder.push_i64(moment.micros)
-                    }
-                    _ => otherwise(builder, field),
-                })
+            Type::Date => {
+                column.each(|builder, field| times::parse_iso_date(field.raw(bytes)).map(|days| builder.push_i32(days)))
             }
-            _ => fields.for_each(|field| otherwise(builder, field)),
+            ty @ (Type::Timestamp | Type::Instant) => column.each(|builder, field| {
+                let moment = times::parse_moment(field.raw(bytes), self.spelling.order)?;
+                (moment.has_time && moment.zoned == (ty == Type::Instant)).then(|| builder.push_i64(moment.micros))
+            }),
+            _ => column.each(|_, _| None),
         }
     }
 
@@ -197,7 +218,7 @@ impl CsvRecords {
         widen: &mut dyn FnMut(&mut ColumnBuilder, Type),
     ) {
         let takes_any = matches!(builder.ty(), Type::Text | Type::Binary | Type::Json);
-        if field.is_null() || (!takes_any && field.is_blank(bytes)) {
+        if !takes_any && field.is_blank(bytes) {
             return builder.push_null();
         }
         let value = field.value(bytes);

@@ -42,12 +42,27 @@ impl Field {
         if self.quoting != Quoting::Escaped {
             return self.raw(bytes).into();
         }
-        let mut second = false;
-        let keep = |byte: &u8| {
-            second = *byte == b'"' && !second;
-            *byte != b'"' || second
-        };
-        self.raw(bytes).iter().copied().filter(keep).collect()
+        let mut value = Vec::new();
+        self.unescape(bytes, &mut value);
+        value.into()
+    }
+
+    /// Appends its text, with one quote for each two.
+    #[inline]
+    pub fn unescape(self, bytes: &[u8], out: &mut Vec<u8>) {
+        let (mut end, mut is_second) = (out.len(), false);
+        out.resize(end + self.len() + 1, 0);
+        for &byte in self.raw(bytes) {
+            out[end] = byte;
+            end += usize::from(!is_second);
+            is_second = (byte == b'"') & !is_second;
+        }
+        out.truncate(end);
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        (self.end - self.start) as usize
     }
 
     #[inline]
@@ -167,25 +182,26 @@ impl<'a> Tokens<'a> {
     }
 }
 
+/// A bit for each of the first 64 bytes that is one of `wanted`.
+#[inline(always)]
+fn find<const N: usize>(bytes: &[u8], wanted: [u8; N]) -> u64 {
+    let Some(block) = bytes.first_chunk::<64>() else { return find_in_last(bytes, wanted) };
+    block.as_chunks::<16>().0.iter().enumerate().fold(0, |found, (at, lane)| {
+        let lane = u8x16::from_array(*lane);
+        let matches = wanted.iter().fold(u8x16::splat(0), |matches, &byte| matches | lane.simd_eq(u8x16::splat(byte)));
+        found | u64::from(matches.to_bitmask()) << (16 * at)
+    })
+}
+
+#[cold]
+fn find_in_last<const N: usize>(bytes: &[u8], wanted: [u8; N]) -> u64 {
+    bytes.iter().rev().fold(0, |found, byte| found << 1 | u64::from(wanted.contains(byte)))
+}
+
 impl Syntax {
     #[inline]
     fn marks(self, bytes: &[u8]) -> u64 {
-        let Some(block) = bytes.first_chunk::<64>() else { return self.last_marks(bytes) };
-        let quote = if self.quotes { b'"' } else { self.separator };
-        let [separator, line_end, quote] = [self.separator, self.line_end, quote].map(u8x16::splat);
-        block.as_chunks::<16>().0.iter().enumerate().fold(0, |marks, (at, lane)| {
-            let lane = u8x16::from_array(*lane);
-            marks
-                | u64::from((lane.simd_eq(separator) | lane.simd_eq(line_end) | lane.simd_eq(quote)).to_bitmask())
-                    << (16 * at)
-        })
-    }
-
-    #[cold]
-    fn last_marks(self, bytes: &[u8]) -> u64 {
-        let mut block = [0xFF; 64];
-        block[..bytes.len()].copy_from_slice(bytes);
-        self.marks(&block)
+        find(bytes, [self.separator, self.line_end, if self.quotes { b'"' } else { self.separator }])
     }
 
     /// Whether a quote that follows this start of a field quotes it.
@@ -194,45 +210,37 @@ impl Syntax {
         before.is_empty() || (self.padded && before.iter().all(|&byte| byte == b' '))
     }
 
-    /// The length of the longest start of `bytes` that holds only whole records. Only quotes are visited.
+    /// The length of the longest start of `bytes` that holds only whole records.
     pub fn whole(self, bytes: &[u8]) -> usize {
-        let Some(last_line_end) = memchr::memrchr(self.line_end, bytes) else { return 0 };
-        // The quoted fields so far, where the open one started, and the last that closed.
-        let (mut spans, mut open, mut closed) = (Vec::new(), None, None);
-        let quotes_only = Self { separator: b'"', line_end: b'"', ..self };
-        let mut quotes = Tokens::new(if self.quotes { &bytes[..last_line_end] } else { &[] }, quotes_only);
-        while let Some(at) = quotes.next_mark() {
-            match (open.take(), closed) {
-                (Some(start), _) => {
-                    closed = Some((start, at));
-                    spans.push(start..at);
-                }
-                (None, Some((start, close))) if close + 1 == at => open = Some(start),
-                (None, _) => {
-                    let spaces = if self.padded {
-                        bytes[..at].iter().rev().take_while(|&&byte| byte == b' ').count()
-                    } else {
-                        0
-                    };
-                    let starts_field = bytes[..at - spaces]
-                        .last()
-                        .is_none_or(|&before| before == self.separator || before == self.line_end);
-                    open = starts_field.then_some(at);
-                }
-            }
+        if !self.quotes || memchr::memchr(b'"', bytes).is_none() {
+            return memchr::memrchr(self.line_end, bytes).map_or(0, |at| at + 1);
         }
-        // Steps back over each quoted field that holds the line end in question.
-        let mut end = last_line_end;
-        for span in open.map(|start| start..usize::MAX).into_iter().chain(spans.into_iter().rev()) {
-            if span.end < end {
-                break;
+        // What the last byte of the block before was: in quotes, and one that a quote may open after.
+        let (mut whole, mut was_quoted, mut may_open) = (0, 0, 1);
+        for start in (0..bytes.len()).step_by(64) {
+            let block = &bytes[start..];
+            let (line_ends, mut quotes) = (find(block, [self.line_end]), find(block, [b'"']));
+            let mut ends = line_ends | find(block, [self.separator]);
+            let mut quoted;
+            loop {
+                // Each quote turns quoting on or off, until one is found to be just a character.
+                quoted = [1, 2, 4, 8, 16, 32].iter().fold(quotes, |odd, shift| odd ^ odd << shift) ^ was_quoted;
+                let strays = quotes & quoted & !((ends | quotes) << 1 | may_open);
+                if strays == 0 {
+                    break;
+                }
+                let (first, before) = (strays.trailing_zeros(), &bytes[..start + strays.trailing_zeros() as usize]);
+                let is_end = |&byte: &u8| byte == self.separator || byte == self.line_end;
+                match self.padded && before.iter().rfind(|&&byte| byte != b' ').is_none_or(is_end) {
+                    true if first == 0 => may_open = 1,
+                    true => ends |= 1 << (first - 1),
+                    false => quotes ^= 1 << first,
+                }
             }
-            if span.start < end {
-                let Some(earlier) = memchr::memrchr(self.line_end, &bytes[..span.start]) else { return 0 };
-                end = earlier;
-            }
+            whole = (line_ends & !quoted).checked_ilog2().map_or(whole, |last| start + last as usize + 1);
+            (was_quoted, may_open) = ((quoted >> 63).wrapping_neg(), (ends | quotes) >> 63);
         }
-        end + 1
+        whole
     }
 }
 

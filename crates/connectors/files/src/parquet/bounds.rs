@@ -19,13 +19,15 @@ pub struct Bounds {
 }
 
 impl Bounds {
+    /// Returns the bounds of these alone.
     #[inline]
-    pub fn add_integers<T: Copy + Ord + Into<i128>>(&mut self, mut values: impl Iterator<Item = T>) {
-        let Some(first) = values.next() else { return };
+    pub fn add_integers<T: Copy + Ord + Into<i128>>(&mut self, mut values: impl Iterator<Item = T>) -> Option<(T, T)> {
+        let first = values.next()?;
         let (least, greatest) =
             values.fold((first, first), |(least, greatest), value| (least.min(value), greatest.max(value)));
         let known = self.integers.unwrap_or((least.into(), greatest.into()));
         self.integers = Some((known.0.min(least.into()), known.1.max(greatest.into())));
+        Some((least, greatest))
     }
 
     pub fn add_floats(&mut self, values: impl Iterator<Item = f64>) {

@@ -11,7 +11,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
-use towpath_core::{Cells, ColumnView, Type};
+use towpath_core::{Cells, ColumnView, Type, append_prefix};
 
 use super::bounds::Bounds;
 use super::dictionary::{Dictionary, write_packed_header, write_repeated};
@@ -21,7 +21,7 @@ const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = 1 << 20;
 
 /// The values by which a dictionary's use is judged.
-const JUDGED_VALUES: usize = 4096;
+const JUDGED_VALUES: usize = 2048;
 
 /// A finished column chunk.
 pub type Chunk = (Bytes, ColumnCloseResult);
@@ -79,16 +79,13 @@ impl ColumnEncoder {
             return Err(ParquetError::General(format!("`{}` cannot be NULL", self.descriptor.name())));
         }
         let values = if nulls.is_some() { filter(array, &is_not_null(array)?)? } else { array.clone() };
-        self.write_values(&values);
-        // A dictionary cannot help a column whose first values hardly repeat.
-        let (before, now) = (self.rows - self.nulls, self.rows - self.nulls + values.len());
-        let is_useless =
-            self.is_numbering && before < JUDGED_VALUES && now >= JUDGED_VALUES && self.dictionary.len() * 10 > now * 9;
-        if is_useless && before == 0 {
-            (self.is_numbering, self.dictionary) = (false, Dictionary::default());
-            self.numbers.clear();
-            self.write_values(&values);
+        let before = self.rows - self.nulls;
+        let judged = JUDGED_VALUES.saturating_sub(before).min(values.len());
+        if judged > 0 {
+            self.write_values(&values.slice(0, judged));
+            (before + judged == JUDGED_VALUES).then(|| self.judge(JUDGED_VALUES));
         }
+        self.write_values(&values.slice(judged, values.len() - judged));
         match nulls {
             Some(nulls) => self.valid.append_buffer(nulls.inner()),
             None => self.valid.append_n(array.len(), true),
@@ -96,12 +93,31 @@ impl ColumnEncoder {
         let nulls = array.null_count();
         (self.rows, self.nulls, self.page_nulls) =
             (self.rows + array.len(), self.nulls + nulls, self.page_nulls + nulls);
-        let is_full = self.is_numbering && (is_useless || self.dictionary.plain.len() > DICTIONARY_BYTES);
+        let is_full = self.is_numbering && self.dictionary.plain.len() > DICTIONARY_BYTES;
         if is_full || self.valid.len() >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
             self.end_page()?;
             self.is_numbering &= !is_full;
         }
         Ok(())
+    }
+
+    /// Gives up a dictionary whose `count` values have hardly repeated, and spells out those of the open page.
+    fn judge(&mut self, count: usize) {
+        if !self.is_numbering || self.dictionary.len() * 100 <= count * 96 {
+            return;
+        }
+        self.numbers.drain(..).for_each(|number| self.plain.extend_from_slice(self.dictionary.value(number)));
+        self.is_numbering = false;
+        if self.pages.is_empty() {
+            self.bound_dictionary();
+            self.dictionary = Dictionary::default();
+        }
+    }
+
+    fn bound_dictionary(&mut self) {
+        if self.descriptor.physical_type() == Physical::BYTE_ARRAY {
+            self.bounds.add_bytes((0..self.dictionary.len() as u32).map(|number| &self.dictionary.value(number)[4..]));
+        }
     }
 
     fn write_values(&mut self, array: &ArrayRef) {
@@ -135,15 +151,12 @@ impl ColumnEncoder {
             Cells::Text(offsets, bytes) | Cells::Binary(offsets, bytes) => {
                 let spans = offsets.windows(2).map(|pair| (pair[0] as usize, (pair[1] - pair[0]) as usize));
                 if self.is_numbering {
-                    return self
-                        .numbers
-                        .extend(spans.map(|(start, length)| self.dictionary.of_bytes(&bytes[start..], length)));
+                    return self.dictionary.of_texts(bytes, spans, &mut self.numbers);
                 }
-                let values = spans.map(|(start, length)| &bytes[start..start + length]);
-                self.bounds.add_bytes(values.clone());
-                for value in values {
-                    self.plain.extend_from_slice(&(value.len() as u32).to_le_bytes());
-                    self.plain.extend_from_slice(value);
+                self.bounds.add_bytes(spans.clone().map(|(start, length)| &bytes[start..start + length]));
+                for (start, length) in spans {
+                    self.plain.extend_from_slice(&(length as u32).to_le_bytes());
+                    append_prefix(&mut self.plain, &bytes[start..], length);
                 }
             }
         }
@@ -153,8 +166,12 @@ impl ColumnEncoder {
         &mut self,
         values: impl ExactSizeIterator<Item = T> + Clone,
     ) {
-        self.bounds.add_integers(values.clone());
-        self.write_words::<WIDTH>(values.map(|value| Into::<i64>::into(value) as u64));
+        let Some((least, greatest)) = self.bounds.add_integers(values.clone()) else { return };
+        let values = values.map(Into::<i64>::into);
+        if self.is_numbering && self.dictionary.cover(least.into(), greatest.into(), values.len()) {
+            return self.dictionary.of_covered::<WIDTH>(values, &mut self.numbers);
+        }
+        self.write_words::<WIDTH>(values.map(|value| value as u64));
     }
 
     fn write_words<const WIDTH: usize>(&mut self, words: impl ExactSizeIterator<Item = u64>) {
@@ -204,6 +221,7 @@ impl ColumnEncoder {
     }
 
     pub fn close(mut self) -> Result<Chunk> {
+        (self.rows - self.nulls < JUDGED_VALUES).then(|| self.judge(self.rows - self.nulls));
         if !self.valid.is_empty() {
             self.end_page()?;
         }
@@ -214,9 +232,7 @@ impl ColumnEncoder {
             let page = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
             self.pages.insert(0, CompressedPage::new(page, self.dictionary.plain.len()));
         }
-        if self.descriptor.physical_type() == Physical::BYTE_ARRAY {
-            self.bounds.add_bytes(self.dictionary.byte_values());
-        }
+        self.bound_dictionary();
         let mut chunk = TrackedWrite::new(Vec::with_capacity(self.page_bytes + 64 * self.pages.len()));
         let mut writer = SerializedPageWriter::new(&mut chunk);
         let written = self.pages.into_iter().map(|page| writer.write_page(page)).collect::<Result<Vec<_>>>()?;

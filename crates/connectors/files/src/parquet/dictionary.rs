@@ -9,7 +9,14 @@ pub struct Dictionary {
     /// The values as their page has them, and where each starts.
     pub plain: Vec<u8>,
     starts: Vec<usize>,
+    /// Two shortcuts past the hash table: the numbers of the integers from `base` on, and of some short texts.
+    near: Vec<u32>,
+    base: i64,
+    recent: Vec<([u64; 3], u32)>,
 }
+
+const UNKNOWN: u32 = u32::MAX;
+const RECENT_TEXTS: usize = 256;
 
 #[inline(always)]
 fn spread(fingerprint: u64) -> u64 {
@@ -25,6 +32,9 @@ impl Dictionary {
     #[cold]
     fn add(&mut self, fingerprint: u64, pieces: [&[u8]; 2]) -> u32 {
         let number = self.len() as u32;
+        if self.numbers.len() == self.numbers.capacity() {
+            self.numbers.reserve(3 * self.len().max(16), |(known, _)| spread(*known));
+        }
         self.numbers.insert_unique(spread(fingerprint), (fingerprint, number), |(known, _)| spread(*known));
         self.starts.push(self.plain.len());
         pieces.iter().for_each(|piece| self.plain.extend_from_slice(piece));
@@ -40,9 +50,68 @@ impl Dictionary {
         }
     }
 
+    /// Makes ready to number `count` integers by their places in a range, unless that is too wide.
+    pub fn cover(&mut self, least: i64, greatest: i64, count: usize) -> bool {
+        let place = |value: i64| value.wrapping_sub(self.base) as u64;
+        if place(least) <= place(greatest) && place(greatest) < self.near.len() as u64 {
+            return true;
+        }
+        let span = greatest.abs_diff(least);
+        if span > 4 * count as u64 {
+            return false;
+        }
+        self.base = least.wrapping_sub(span as i64 / 8);
+        self.near.clear();
+        self.near.resize((span + span / 4 + 1) as usize, UNKNOWN);
+        true
+    }
+
+    #[inline]
+    pub fn of_covered<const WIDTH: usize>(&mut self, values: impl Iterator<Item = i64>, numbers: &mut Vec<u32>) {
+        let (mut near, base) = (std::mem::take(&mut self.near), self.base);
+        numbers.extend(values.map(|value| {
+            let number = &mut near[value.wrapping_sub(base) as usize];
+            if *number == UNKNOWN {
+                *number = self.of_word::<WIDTH>(value as u64);
+            }
+            *number
+        }));
+        self.near = near;
+    }
+
+    /// Appends the numbers of the texts at these starts and of these lengths.
+    pub fn of_texts(&mut self, bytes: &[u8], spans: impl Iterator<Item = (usize, usize)>, numbers: &mut Vec<u32>) {
+        const MASKS: [u8; 48] = {
+            let mut masks = [0; 48];
+            let mut at = 0;
+            while at < 24 {
+                masks[at] = 0xFF;
+                at += 1;
+            }
+            masks
+        };
+        let mut recent = std::mem::take(&mut self.recent);
+        recent.resize(RECENT_TEXTS, ([u64::MAX; 3], UNKNOWN));
+        let words =
+            |bytes: &[u8; 24]| -> [u64; 3] { std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at])) };
+        numbers.extend(spans.map(|(start, length)| {
+            let rest = &bytes[start..];
+            let mask = 23usize.checked_sub(length).and_then(|unused| MASKS[unused + 1..].first_chunk());
+            let Some((text, mask)) = rest.first_chunk().zip(mask) else { return self.of_bytes(rest, length) };
+            let ([a, b, c], mask) = (words(text), words(mask));
+            let key = [a & mask[0], b & mask[1], c & mask[2] | (length as u64) << 56];
+            let (known, number) = &mut recent
+                [(spread(key[0] ^ key[1].rotate_left(19) ^ key[2].rotate_left(38)) >> 32) as usize % RECENT_TEXTS];
+            if *known != key {
+                (*known, *number) = (key, self.of_bytes(rest, length));
+            }
+            *number
+        }));
+        self.recent = recent;
+    }
+
     /// The number of the first `length` bytes of `rest`.
-    #[inline(always)]
-    pub fn of_bytes(&mut self, rest: &[u8], length: usize) -> u32 {
+    fn of_bytes(&mut self, rest: &[u8], length: usize) -> u32 {
         const LONG: u64 = 0xFF << 56;
         let value = &rest[..length];
         let fingerprint = match rest.first_chunk() {
@@ -64,10 +133,10 @@ impl Dictionary {
         }
     }
 
-    /// The values that [`of_bytes`](Self::of_bytes) has numbered.
-    pub fn byte_values(&self) -> impl Iterator<Item = &[u8]> {
-        let ends = self.starts.iter().skip(1).copied().chain([self.plain.len()]);
-        self.starts.iter().zip(ends).map(|(&start, end)| &self.plain[start + 4..end])
+    /// A value as a plain page has it.
+    pub fn value(&self, number: u32) -> &[u8] {
+        &self.plain
+            [self.starts[number as usize]..self.starts.get(number as usize + 1).map_or(self.plain.len(), |end| *end)]
     }
 
     /// Writes a data page's numbers: their width in bits, then one run of them.

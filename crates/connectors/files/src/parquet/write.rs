@@ -1,6 +1,5 @@
 //! Each part encodes its own row groups. They then go into the file in order.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,7 +14,7 @@ use towpath_core::{Error, Flaw, InOrder, Part, Result, Slot, Table};
 
 use super::column::{Chunk, ColumnEncoder};
 use super::{KEY, annotations};
-use crate::disk::Pending;
+use crate::disk::{Pending, Syncing};
 
 const GROUP_ROWS: usize = 1 << 20;
 const GROUP_BYTES: usize = 32 << 20;
@@ -28,7 +27,7 @@ pub struct Written {
     pub metadata: ParquetMetaData,
 }
 
-type Open = (Pending, SerializedFileWriter<File>);
+type Open = (Pending, SerializedFileWriter<Syncing>);
 
 pub struct ParquetOutput {
     table: Table,
@@ -165,8 +164,8 @@ impl ParquetOutput {
             Some(open) => open,
             None => {
                 let (pending, file) = Pending::create((self.name)(written.len()))?;
-                let writer =
-                    ArrowWriter::try_new(file, self.schema.clone(), None).and_then(ArrowWriter::into_serialized_writer);
+                let writer = ArrowWriter::try_new(Syncing::new(file), self.schema.clone(), None)
+                    .and_then(ArrowWriter::into_serialized_writer);
                 let writer = writer.map_err(|error| failed(&pending.writing(), error))?.0;
                 (pending, writer)
             }
@@ -197,8 +196,8 @@ impl ParquetOutput {
     }
 }
 
-fn close(file: Pending, mut writer: SerializedFileWriter<File>) -> Result<Written> {
-    let synced = writer.finish().and_then(|metadata| Ok(writer.inner().sync_all().map(|()| metadata)?));
+fn close(file: Pending, mut writer: SerializedFileWriter<Syncing>) -> Result<Written> {
+    let synced = writer.finish().and_then(|metadata| Ok(writer.inner_mut().sync().map(|()| metadata)?));
     Ok(Written { metadata: synced.map_err(|error| failed(&file.writing(), error))?, file })
 }
 
@@ -253,6 +252,8 @@ impl Part for ParquetPart<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+
     use arrow::array::{Array, ArrayRef};
     use arrow::compute::concat_batches;
     use arrow::compute::kernels::cmp::{gt, lt};
@@ -273,11 +274,14 @@ mod tests {
                 Type::Int16 => builder.push_i32(value.i16(..).into()),
                 Type::Int32 => builder.push_i32(value.i32(..)),
                 Type::Int64 => builder.push_i64(value.i64(..)),
+                // These lie close together.
+                Type::Date => builder.push_i32(value.i32(-900..900)),
+                Type::Timestamp => builder.push_i64(i64::MAX - value.i64(0..900)),
                 Type::Float32 => builder.push_f32(value.f32() - 0.5),
                 Type::Float64 => builder.push_f64(value.f64() - 0.5),
                 Type::Decimal(precision, _) => builder.push_decimal(value.i128(..) % 10i128.pow(precision.into())),
                 _ => {
-                    let longest = if value.bool() { 9 } else { 90 };
+                    let longest = if value.bool() { 12 } else { 90 };
                     let text: String =
                         (0..value.usize(..longest)).map(|_| ['\0', 'a', '仓'][value.usize(..3)]).collect();
                     builder.push_bytes(text.as_bytes());
@@ -290,8 +294,21 @@ mod tests {
     #[test]
     fn the_library_reads_back_what_we_encode_within_our_bounds() {
         use Type::*;
-        let types =
-            [Bool, Int16, Int32, Int64, Float32, Float64, Decimal(9, 2), Decimal(18, 2), Decimal(23, 2), Text, Binary];
+        let types = [
+            Bool,
+            Int16,
+            Int32,
+            Int64,
+            Float32,
+            Float64,
+            Decimal(9, 2),
+            Decimal(18, 2),
+            Decimal(23, 2),
+            Text,
+            Binary,
+            Date,
+            Timestamp,
+        ];
         let table = Table::new(Default::default(), types.map(|ty| Column::new(ty.to_string(), ty)).into());
         let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(5));
         // Each batch's rows, distinct values and rarity of NULL. The last plan fills its dictionary and goes on plain.

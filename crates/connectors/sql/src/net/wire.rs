@@ -9,14 +9,52 @@ use towpath_core::{Error, Result};
 use super::{Address, tls};
 
 const BUFFER_BYTES: usize = 256 << 10;
+const READS_OF_A_SHORT_REPLY: usize = 16;
+const GATHERING: Duration = Duration::from_micros(500);
 
 /// A socket whose incoming bytes are lent straight from its buffer.
 pub struct Wire {
-    socket: TcpStream,
+    socket: Socket,
     tls: Option<Box<ClientConnection>>,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+}
+
+/// Lets a long reply gather. Waking for each of a server's small writes costs both sides more than the rows do.
+struct Socket {
+    stream: TcpStream,
+    /// Since the last write.
+    reads: usize,
+    is_trickling: bool,
+}
+
+impl Read for Socket {
+    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        if self.is_trickling {
+            std::thread::sleep(GATHERING);
+        }
+        let count = self.stream.read(room)?;
+        self.reads += 1;
+        self.is_trickling = self.reads > READS_OF_A_SHORT_REPLY && count < room.len().min(BUFFER_BYTES / 4);
+        Ok(count)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.reads, self.is_trickling) = (0, false);
+        self.stream.write(bytes)
+    }
+
+    fn write_vectored(&mut self, pieces: &[io::IoSlice<'_>]) -> io::Result<usize> {
+        (self.reads, self.is_trickling) = (0, false);
+        self.stream.write_vectored(pieces)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
 }
 
 fn lost(error: io::Error) -> Error {
@@ -44,16 +82,22 @@ impl Wire {
         SockRef::from(&socket)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
             .map_err(lost)?;
-        Ok(Self { socket, tls: None, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0 })
+        Ok(Self {
+            socket: Socket { stream: socket, reads: 0, is_trickling: false },
+            tls: None,
+            buffer: vec![0; BUFFER_BYTES],
+            start: 0,
+            end: 0,
+        })
     }
 
     pub fn logged_in(&self) -> Result<()> {
-        self.socket.set_read_timeout(None).map_err(lost)
+        self.socket.stream.set_read_timeout(None).map_err(lost)
     }
 
     /// From now on a read gives up after this long. For a server that has promised to keep talking.
     pub fn expect_within(&self, patience: Duration) -> Result<()> {
-        self.socket.set_read_timeout(Some(patience)).map_err(lost)
+        self.socket.stream.set_read_timeout(Some(patience)).map_err(lost)
     }
 
     pub fn start_tls(&mut self, address: &Address) -> Result<()> {

@@ -4,15 +4,17 @@ mod keys;
 mod layout;
 mod lookup;
 mod members;
-
 mod output;
 mod pattern;
 mod settings;
 mod stored;
 mod timeline;
+mod unchanged;
 
+use arrow::array::{AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use hashbrown::HashSet;
-use towpath_core::{Changes, Column, ColumnView, Error, Result, Spool, Table, TableName, Type};
+use towpath_core::{Changes, Column, ColumnView, Error, Result, Spool, Table, TableName, Type, fit};
 
 pub use settings::{Band, Dimension, Form, Keys, Names};
 
@@ -26,6 +28,7 @@ use keys::Issuer;
 use layout::{Calendar, Layout, Pick};
 use members::{Load, Members};
 use output::Output;
+use unchanged::Unchanged;
 
 pub fn notes_table(to: &TableName) -> TableName {
     hidden("seen", to)
@@ -48,6 +51,20 @@ impl Dimension {
 
     fn calendar(&self, site: &Site) -> Calendar {
         Calendar { zone: site.zone, is_zipper: self.zipper }
+    }
+
+    fn flag_names(&self) -> [&str; 2] {
+        [&self.names.is_current, &self.names.is_inferred]
+    }
+
+    /// Which stored rows stand for the source's now.
+    fn are_current(&self, rows: &RecordBatch, table: &Table) -> Result<BooleanBuffer> {
+        let [is_current, is_inferred] = self.flag_names().map(|name| {
+            let at = table.require(name)?;
+            let flags = fit::convert(rows.column(at), table.columns[at].ty, Type::Bool, &mut Vec::new())?;
+            Ok::<_, Error>(flags.as_boolean().values().clone())
+        });
+        Ok(&is_current? & &!&is_inferred?)
     }
 
     /// Takes rows as the table of the versions has them.
@@ -90,16 +107,19 @@ impl Dimension {
         // An old read says nothing of the members that have come since, where times are the rows' own.
         let is_whole = is_whole && !(is_late && self.effective.is_some());
         let takes_all = !infers && (site.is_thorough || (star.is_torn && self.form == Form::History));
+        let is_settled = is_in_order && !takes_all && star.recipe == site.model.recipe();
+        let is_read =
+            rows.batches().next().transpose()?.is_some_and(|(_, first)| first.mark(0).op == towpath_core::Op::Read);
+        let sifted = (is_whole && is_settled && !site.is_blank && Unchanged::has_room(&rows))
+            .then(|| Unchanged::sift(self, &first_layout, &mut rows, site));
         let among = (!(is_whole || takes_all)).then_some((&rows, &natural[..]));
-        let mut stored = site.read(first_layout.versions.clone(), among)?;
+        let mut stored = sifted.unwrap_or_else(|| site.read(first_layout.versions.clone(), among))?;
         let needs_notes = !(infers || (is_in_order && first_layout.remembered.is_empty()));
         let mut notes =
             if needs_notes { site.read(first_layout.notes, among)? } else { site.spool(first_layout.notes) };
         unify(&mut [&mut rows, &mut stored, &mut notes]);
 
         let layout = Layout::new(self, rows.table(), &site.to, calendar)?;
-        let is_read =
-            rows.batches().next().transpose()?.is_some_and(|(_, first)| first.mark(0).op == towpath_core::Op::Read);
         let has_new_columns = layout
             .source
             .column_names()
@@ -116,7 +136,7 @@ impl Dimension {
             now: site.provenance.now,
             infers,
             takes_all,
-            is_settled: is_in_order && !takes_all && star.recipe == site.model.recipe(),
+            is_settled,
             settled: (is_read && has_new_columns && !star.settled.is_empty()).then_some(&star.settled),
             reads: &star.reads,
             void: &star.void,
@@ -196,7 +216,7 @@ fn refuse_taken(hashed: &[i64], versions: &Table, site: &Site) -> Result<()> {
     let (mut keys, mut seen) = (site.spool(versions.project(&versions.key_positions())), HashSet::new());
     for some in hashed.chunks(towpath_core::BATCH_ROWS) {
         let array = numbers(Type::Int64, some.iter().copied().map(Some))?;
-        keys.push(Changes::inserts(arrow::array::RecordBatch::try_new(keys.table().schema(), vec![array])?))?;
+        keys.push(Changes::inserts(RecordBatch::try_new(keys.table().schema(), vec![array])?))?;
     }
     let mut twice = hashed.iter().copied().find(|&key| !seen.insert(key));
     for batch in site.read(keys.table().clone(), Some((&keys, &versions.key)))?.batches() {

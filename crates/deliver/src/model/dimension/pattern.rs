@@ -1,7 +1,6 @@
 //! What a dimension does as a flow's `load`.
 
-use arrow::array::AsArray;
-use towpath_core::{Error, Result, Spool, Table, TableName, Type, fit};
+use towpath_core::{Error, Result, Spool, Table, TableName, Type};
 
 use super::layout::{Layout, REVISION};
 use super::stored::Stored;
@@ -54,23 +53,15 @@ impl Pattern for Dimension {
     }
 
     fn telling_columns(&self) -> Vec<&str> {
-        vec![&self.names.is_current, &self.names.is_inferred]
+        self.flag_names().into()
     }
 
     fn current(&self, stored: Spool) -> Result<Spool> {
-        let table = stored.table();
-        let (flags, key) =
-            ([table.require(&self.names.is_current)?, table.require(&self.names.is_inferred)?], table.key_positions());
+        let key = stored.table().key_positions();
         stored.map(|_, batch| {
-            let [is_current, is_inferred] =
-                flags.map(|at| fit::convert(batch.rows.column(at), table.columns[at].ty, Type::Bool, &mut Vec::new()));
-            let (is_current, is_inferred, rows) = (is_current?, is_inferred?, batch.rows.clone());
+            let (are_current, rows) = (self.are_current(&batch.rows, stored.table())?, batch.rows.clone());
             // The unknown member has no key.
-            batch.keep(|row| {
-                is_current.as_boolean().value(row)
-                    && !is_inferred.as_boolean().value(row)
-                    && key.iter().all(|&at| rows.column(at).is_valid(row))
-            })
+            batch.keep(|row| are_current.value(row) && key.iter().all(|&at| rows.column(at).is_valid(row)))
         })
     }
 
