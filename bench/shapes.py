@@ -27,7 +27,7 @@ CHINESE = (
     " chr((19968 + pow((hash(i, c) % 1000) / 1000, 3) * 3000)::int) end for c in range((100 + h % 800)::int)], '')",
 )
 SPEECH = ("varchar(200)", """'He said, "' || md5(h::text)[:12] || '", and' || chr(10) || 'then, "a ""b"", c"'""")
-TAGS = ("text", "{'source': 'app', 'scores': [h % 10, h % 7]}")
+TAGS = ("jsonb", "{'source': 'app', 'scores': [h % 10, h % 7]}")
 
 
 def mixed(count: int) -> dict[str, Kind]:

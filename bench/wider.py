@@ -36,11 +36,14 @@ def from_file(towpath: str, shape: Shape) -> dict[str, Workload]:
         "Polars": Entry(peer("py", "polars_parquet", file, PARQUET), result=IN_FILE),
     }
     is_csv = file.suffix == ".csv"
-    # A struct would need a type of its own in PostgreSQL.
-    rows = f"from '{file}'" if is_csv else f"select * replace (tags::json as tags) from '{file}'"
+    by_duckdb = f"create table d.{name} as from '{file}'"
+    if not is_csv:
+        # What is nested is to be jsonb, which DuckDB cannot declare.
+        create = f"call postgres_execute('d', '{shape.create()}'); call pg_clear_cache()"
+        by_duckdb = f"{create}; insert into d.{name} select * replace (tags::json as tags) from '{file}'"
     to_pg = {
         "Towpath": Entry([towpath, "copy", file, target], result=in_pg),
-        "DuckDB": Entry(duck(f"create table d.{name} as {rows}", d=target), result=in_pg),
+        "DuckDB": Entry(duck(by_duckdb, d=target), result=in_pg),
     }
     if is_csv:
         copy = f"\\copy {name} from '{file}' csv header"

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use crate::{Changes, Emit, Error, Flaw, Result, Table, Type};
 
 pub const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 2 << 20;
 const BATCH_CELLS: usize = 1 << 19;
 
 /// One column's values. The caller picks the `push` that suits the type, so that none has to look at it.
@@ -101,23 +101,32 @@ impl ColumnBuilder {
 
     #[inline]
     pub fn push_null(&mut self) {
-        fn pad<T: Default>(values: &mut Vec<T>) -> usize {
-            values.push(T::default());
-            values.len() - 1
+        self.push_nulls(1);
+    }
+
+    #[inline]
+    pub fn push_nulls(&mut self, count: usize) {
+        /// Returns the number of values before.
+        #[inline]
+        fn pad<T: Copy>(values: &mut Vec<T>, count: usize, filler: T) -> usize {
+            values.extend(std::iter::repeat_n(filler, count));
+            values.len() - count
         }
-        let row = match self.ty {
-            Type::Bool | Type::Int16 | Type::Int32 | Type::Float32 | Type::Date => pad(&mut self.narrow),
-            Type::Int64 | Type::Float64 | Type::Time | Type::Timestamp | Type::Instant => pad(&mut self.wide),
-            Type::Decimal(..) => pad(&mut self.decimals),
-            _ => {
-                self.push_with(|_| ());
-                self.offsets.len() - 2
-            }
+        let mut row = match self.ty {
+            Type::Bool | Type::Int16 | Type::Int32 | Type::Float32 | Type::Date => pad(&mut self.narrow, count, 0),
+            Type::Int64 | Type::Float64 | Type::Time | Type::Timestamp | Type::Instant => pad(&mut self.wide, count, 0),
+            Type::Decimal(..) => pad(&mut self.decimals, count, 0),
+            _ => pad(&mut self.offsets, count, self.bytes.len() as i32) - 1,
         };
-        if row / 64 >= self.nulls.len() {
-            self.nulls.resize(row / 64 + 1, 0);
+        let end = row + count;
+        while row < end {
+            let bits = (end - row).min(64 - row % 64);
+            if row / 64 >= self.nulls.len() {
+                self.nulls.resize(row / 64 + 1, 0);
+            }
+            self.nulls[row / 64] |= u64::MAX >> (64 - bits) << (row % 64);
+            row += bits;
         }
-        self.nulls[row / 64] |= 1 << (row % 64);
     }
 
     pub fn finish(&mut self) -> Result<ArrayRef> {

@@ -1,7 +1,7 @@
 //! Files that appear whole and durable, or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
@@ -49,7 +49,7 @@ impl Drop for Pending {
 
 /// A file that goes to disk while it is written, so that little is left for its last sync.
 pub struct Syncing {
-    file: File,
+    file: BufWriter<File>,
     unsynced: usize,
     running: Option<JoinHandle<io::Result<()>>>,
 }
@@ -58,7 +58,7 @@ impl Syncing {
     const STEP_BYTES: usize = 8 << 20;
 
     pub fn new(file: File) -> Self {
-        Self { file, unsynced: 0, running: None }
+        Self { file: BufWriter::with_capacity(512 << 10, file), unsynced: 0, running: None }
     }
 
     /// The system reports a failed write only to the first sync that follows it.
@@ -69,21 +69,23 @@ impl Syncing {
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
-        self.join().and_then(|()| self.file.sync_all())
+        self.file.flush()?;
+        self.join().and_then(|()| self.file.get_ref().sync_all())
     }
 }
 
 impl Write for Syncing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.unsynced >= Self::STEP_BYTES && self.running.as_ref().is_none_or(JoinHandle::is_finished) {
-            let file = self.join().and_then(|()| self.file.try_clone())?;
+            let file = self.join().and_then(|()| self.file.get_ref().try_clone())?;
             (self.unsynced, self.running) = (0, Some(std::thread::Builder::new().spawn(move || file.sync_data())?));
         }
         self.file.write(bytes).inspect(|written| self.unsynced += written)
     }
 
+    /// No one reads the file before its sync.
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        Ok(())
     }
 }
 

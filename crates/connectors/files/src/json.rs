@@ -8,12 +8,12 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use towpath_core::text::{self, numbers};
+use towpath_core::text::{self, numbers, times};
 use towpath_core::{BatchBuilder, Column, ColumnBuilder, Emit, Error, Flaw, Result, ScanRequest, Table, Type};
 
 use crate::FileOptions;
 use crate::text::infer::{Spelling, Widening, number_type, with_room};
-use crate::text::{Records, Sniffed, count_lines};
+use crate::text::{Records, Sniffed};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Framing {
@@ -150,7 +150,9 @@ fn parse_object<'a>(text: &'a str, members: &mut Members<'a>) -> Result<(), Stri
 #[inline]
 pub fn unquoted(value: &str) -> Option<Cow<'_, str>> {
     match value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
-        Some(inner) if inner.contains('\\') => serde_json::from_str(value).ok().map(Cow::Owned),
+        Some(inner) if inner.bytes().fold(false, |has, byte| has | (byte == b'\\')) => {
+            serde_json::from_str(value).ok().map(Cow::Owned)
+        }
         inner => Some(inner.unwrap_or(value).into()),
     }
 }
@@ -178,13 +180,21 @@ impl JsonRecords {
     /// Pushes a value, or returns its type if the column cannot hold it.
     #[inline]
     fn push(&self, builder: &mut ColumnBuilder, value: &str) -> Result<(), Type> {
-        let plain = builder.ty().digits().and_then(|(_, scale)| numbers::parse_plain(value.as_bytes(), scale as u8));
-        match (builder.ty(), plain) {
+        let (bytes, string) = (value.as_bytes(), || value.as_bytes().strip_prefix(b"\"")?.strip_suffix(b"\""));
+        match builder.ty() {
             _ if value == "null" => builder.push_null(),
-            (Type::Json, _) => builder.push_bytes(value.as_bytes()),
-            (Type::Int64, Some(number)) => builder.push_i64(number),
-            (Type::Decimal(18.., _), Some(number)) => builder.push_decimal(number.into()),
-            (Type::Text | Type::Binary, _) => {
+            Type::Json => builder.push_bytes(bytes),
+            Type::Int64 if let Some(number) = numbers::parse_plain(bytes, 0) => builder.push_i64(number),
+            Type::Decimal(precision, scale)
+                if let Some(number) = numbers::parse_plain_decimal(bytes, precision, scale) =>
+            {
+                builder.push_decimal(number)
+            }
+            Type::Date if let Some(days) = string().and_then(times::parse_iso_date) => builder.push_i32(days),
+            Type::Timestamp if let Some(micros) = string().and_then(times::parse_iso_timestamp) => {
+                builder.push_i64(micros)
+            }
+            Type::Text | Type::Binary => {
                 // A broken escape has no text but its own spelling.
                 text::push(builder, unquoted(value).unwrap_or(value.into()).as_bytes(), None).ok_or(Type::Text)?;
             }
@@ -228,8 +238,8 @@ impl Records for JsonRecords {
         let (mut values, mut widenings) = (vec![None; columns.len()], vec![Widening::default(); columns.len()]);
         let (mut line, mut counted) = (first_line, 0);
         for span in self.framing.spans(text.as_bytes()) {
-            line += count_lines(&text.as_bytes()[counted..span.start], b'\n');
-            counted = span.start;
+            line += text.as_bytes()[counted..span.start].iter().filter(|&&byte| byte == b'\n').count() as u64;
+            counted = if self.framing == Framing::Lines { span.end } else { span.start };
             let mut fault = parse_object(&text[span.clone()], &mut members)
                 .err()
                 .map(|cause| format!("the row is not a JSON object: {cause}"));

@@ -105,17 +105,6 @@ fn plain_digits(text: &[u8], most_whole: usize) -> Option<(i64, usize)> {
     Some((if unsigned.len() < text.len() { -value } else { value }, decimals))
 }
 
-/// [`parse_plain`] of the first `length` bytes of `rest`. Most numbers fit in a word, which is read with no loop.
-#[inline(always)]
-pub fn parse_plain_prefix(rest: &[u8], length: usize, scale: u8) -> Option<i64> {
-    let is_negative = rest.first() == Some(&b'-');
-    let word = rest[usize::from(is_negative)..].first_chunk().map(|word| u64::from_le_bytes(*word));
-    match word.and_then(|word| parse_word(word, length.wrapping_sub(is_negative.into()), scale)) {
-        Some(value) => Some(if is_negative { -value } else { value }),
-        None => parse_plain(&rest[..length], scale),
-    }
-}
-
 pub(super) const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 
 /// The high bit of each byte that is more than 9.
@@ -130,30 +119,47 @@ pub(super) fn digit_pairs(digits: u64) -> u64 {
     (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF
 }
 
-#[inline(always)]
-fn parse_word(word: u64, length: usize, scale: u8) -> Option<i64> {
-    if !(1..=8).contains(&length) || scale > 10 {
-        return None;
+/// Reads, with no loop, the numbers of up to eight bytes that have no sign and exactly a column's decimals. Most do.
+#[derive(Clone, Copy)]
+pub struct ShortNumbers {
+    /// The word that spells zero, and in it the bits of the point and of what precedes that.
+    zero: u64,
+    point: u64,
+    whole: u64,
+    least_length: usize,
+}
+
+impl ShortNumbers {
+    pub fn new(scale: u8) -> Self {
+        let (least_length, shift) = (usize::from(scale) + 2, 8 * 7u8.saturating_sub(scale));
+        match scale {
+            0 => Self { zero: ZEROS, point: 0, whole: 0, least_length: 1 },
+            _ => Self {
+                zero: ZEROS ^ u64::from(b'0' ^ b'.') << shift,
+                point: 0xFF << shift,
+                whole: (1 << shift) - 1,
+                least_length,
+            },
+        }
     }
-    // What follows the number is pushed out, and zeros come in before it.
-    let mut digits = (word ^ ZEROS) << (64 - 8 * length);
-    let (others, mut whole, mut decimals) = (non_digits(digits), length, 0);
-    if others != 0 {
-        let point = others.trailing_zeros() - 7;
-        decimals = 7 - point as usize / 8;
-        whole = length - 1 - decimals;
-        if !others.is_power_of_two() || (digits >> point) as u8 != b'.' ^ b'0' || whole == 0 || decimals == 0 {
+
+    /// The unscaled value of `bytes[start..end]`.
+    #[inline(always)]
+    pub fn parse(self, bytes: &[u8], start: usize, end: usize) -> Option<i64> {
+        let (length, word) = (end - start, u64::from_le_bytes(*bytes.get(..end)?.last_chunk()?));
+        if length < self.least_length || length > 8 {
             return None;
         }
-        let before = (1 << point) - 1;
-        digits = (digits & before) << 8 | digits & (!before << 8);
+        let before = 64 - 8 * length;
+        let own = (word ^ self.zero) >> before;
+        let digits = own << before;
+        if non_digits(digits) | digits & self.point != 0 || (own as u8 == 0) & (length > self.least_length) {
+            return None;
+        }
+        let digits = (digits & self.whole) << 8 | digits & !self.whole;
+        let fours = (digit_pairs(digits).wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+        Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
     }
-    if (word as u8 == b'0') & (whole > 1) {
-        return None;
-    }
-    let fours = (digit_pairs(digits).wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    let value = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
-    Some(value as i64 * POWERS_OF_TEN[usize::from(scale).checked_sub(decimals)?] as i64)
 }
 
 /// The unscaled value of a decimal, if it needs no rounding and has no more than `precision` digits.
@@ -317,17 +323,16 @@ mod tests {
 
     #[test]
     fn a_word_reads_as_its_bytes_do() {
-        let mut random = fastrand::Rng::with_seed(2);
+        let (mut random, mut read) = (fastrand::Rng::with_seed(2), [0; 8]);
         for _ in 0..200_000 {
-            let text: Vec<u8> =
-                (0..random.usize(..14)).map(|_| b"0001234567899999..-,/:\xFF"[random.usize(..23)]).collect();
-            let (length, scale) = (random.usize(..=text.len()), random.u8(..13));
-            assert_eq!(
-                parse_plain_prefix(&text, length, scale),
-                parse_plain(&text[..length], scale),
-                "{text:?} {length}"
-            );
+            let text: Vec<u8> = (0..18).map(|_| b"0001234567899999..-,/:\xFF"[random.usize(..23)]).collect();
+            let (start, scale) = (random.usize(8..=18), random.u8(..8));
+            if let Some(value) = ShortNumbers::new(scale).parse(&text, start, 18) {
+                assert_eq!(Some(value), parse_plain(&text[start..], scale), "{text:?} {start} {scale}");
+                read[usize::from(scale)] += 1;
+            }
         }
+        assert!(read[..7].iter().all(|&count| count > 0), "{read:?}");
     }
 
     #[test]

@@ -72,12 +72,14 @@ pub fn parse_iso_date(text: &[u8]) -> Option<i32> {
     days(century * 100 + year, month, day)
 }
 
-/// Reads the `THH:MM:SS` that follows a date, and nothing else.
+/// Reads `YYYY-MM-DD HH:MM:SS`, or the same with a `T`, and nothing else.
 #[inline]
-fn parse_iso_clock(text: &[u8]) -> Option<i64> {
-    let &[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2] = text else { return None };
-    let [hours, minutes, seconds, _] = two_digit_numbers([h1, h2, m1, m2, s1, s2, b'0', b'0'])?;
-    (hours < 24 && minutes < 60 && seconds < 60).then(|| i64::from((hours * 60 + minutes) * 60 + seconds) * SECOND)
+pub fn parse_iso_timestamp(text: &[u8]) -> Option<i64> {
+    let (date, &[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2]) = text.split_at_checked(10)? else { return None };
+    let (day, [hours, minutes, seconds, _]) =
+        (parse_iso_date(date)?, two_digit_numbers([h1, h2, m1, m2, s1, s2, b'0', b'0'])?);
+    (hours < 24 && minutes < 60 && seconds < 60)
+        .then(|| i64::from(day) * DAY + i64::from((hours * 60 + minutes) * 60 + seconds) * SECOND)
 }
 
 #[inline(always)]
@@ -196,12 +198,15 @@ impl Cursor<'_> {
 }
 
 /// Reads a date in any usual spelling. One with the year last and the month as a number needs `order`.
+#[inline]
 pub fn parse_moment(text: &[u8], order: Option<DateOrder>) -> Option<Moment> {
+    let plain = parse_iso_timestamp(text).map(|micros| Moment { micros, has_time: true, zoned: false });
+    plain.or_else(|| parse_any_moment(text, order))
+}
+
+fn parse_any_moment(text: &[u8], order: Option<DateOrder>) -> Option<Moment> {
     let mut cursor = Cursor(text);
     let day = match text.split_at_checked(10).and_then(|(date, rest)| Some((parse_iso_date(date)?, rest))) {
-        Some((day, rest)) if let Some(micros) = parse_iso_clock(rest) => {
-            return Some(Moment { micros: i64::from(day) * DAY + micros, has_time: true, zoned: false });
-        }
         Some((day, rest)) => {
             cursor.0 = rest;
             day

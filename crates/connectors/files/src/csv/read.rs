@@ -1,6 +1,7 @@
 //! Turns a split of CSV into batches: the fields of a few rows are found, then parsed a column at a time.
 
-use towpath_core::text::{self, numbers, times};
+use towpath_core::text::numbers::{self, ShortNumbers};
+use towpath_core::text::{self, times};
 use towpath_core::{BatchBuilder, Column, ColumnBuilder, Emit, Error, Flaw, Result, ScanRequest, Type, names};
 
 use super::tokens::{Fault, Field, Quoting, Record, Syntax, Tokens};
@@ -8,7 +9,8 @@ use crate::text::Records;
 use crate::text::infer::{Spelling, Widening};
 
 /// Few enough that they and their bytes stay in the processor's cache.
-const FIELDS_AT_ONCE: usize = 4096;
+const FIELDS_AT_ONCE: usize = 2048;
+const LEAST_ROWS_AT_ONCE: usize = 32;
 
 pub struct CsvRecords {
     pub syntax: Syntax,
@@ -48,7 +50,7 @@ impl Records for CsvRecords {
         loop {
             let (mut rows, start) = (0, position);
             fields.clear();
-            while fields.len() < FIELDS_AT_ONCE
+            while (fields.len() < FIELDS_AT_ONCE || rows < LEAST_ROWS_AT_ONCE)
                 && let Some(record) = tokens.next_record(&mut fields)
             {
                 position = record.span.end;
@@ -85,7 +87,7 @@ impl Records for CsvRecords {
                 };
                 match sources[at] {
                     Some(source) => self.parse(column(source), bytes, builder, &mut widen),
-                    None => (0..rows).for_each(|_| builder.push_null()),
+                    None => builder.push_nulls(rows),
                 }
             }
             if batch.end_rows(rows, position - start) {
@@ -110,13 +112,20 @@ impl<Fields: Iterator<Item = Field>, Otherwise: FnMut(&mut ColumnBuilder, Field)
     /// `plain` pushes a value, unless it leaves that to the slow way.
     #[inline(never)]
     fn each(mut self, plain: impl Fn(&mut ColumnBuilder, Field) -> Option<()>) {
+        let mut nulls = 0;
         for field in self.fields {
             if field.is_null() {
-                self.builder.push_null();
-            } else if plain(self.builder, field).is_none() {
+                nulls += 1;
+                continue;
+            }
+            if nulls > 0 {
+                self.builder.push_nulls(std::mem::take(&mut nulls));
+            }
+            if plain(self.builder, field).is_none() {
                 (self.otherwise)(self.builder, field);
             }
         }
+        self.builder.push_nulls(nulls);
     }
 }
 
@@ -167,7 +176,6 @@ impl CsvRecords {
     ) {
         let otherwise = |builder: &mut ColumnBuilder, field: Field| self.parse_any(field, bytes, builder, widen);
         let rest = |field: Field| &bytes[field.start as usize..];
-        let number = |field: Field, scale| numbers::parse_plain_prefix(rest(field), field.len(), scale);
         let has_plain_numbers = self.spelling.has_plain_numbers();
         let column = Parsing { fields, builder, otherwise };
         match column.builder.ty() {
@@ -178,14 +186,24 @@ impl CsvRecords {
                 }
                 Some(())
             }),
-            Type::Int64 => column.each(|builder, field| number(field, 0).map(|value| builder.push_i64(value))),
-            Type::Decimal(18, scale) if has_plain_numbers => {
-                column.each(|builder, field| number(field, scale).map(|value| builder.push_decimal(value.into())))
+            Type::Int64 => {
+                let short = ShortNumbers::new(0);
+                column.each(|builder, field| {
+                    let value = short
+                        .parse(bytes, field.start as usize, field.end as usize)
+                        .or_else(|| numbers::parse_plain(field.raw(bytes), 0));
+                    value.map(|value| builder.push_i64(value))
+                })
             }
-            Type::Decimal(precision, scale) if has_plain_numbers => column.each(|builder, field| {
-                numbers::parse_plain_decimal(field.raw(bytes), precision, scale)
-                    .map(|value| builder.push_decimal(value))
-            }),
+            Type::Decimal(precision @ 8.., scale) if has_plain_numbers => {
+                let short = ShortNumbers::new(scale);
+                column.each(|builder, field| {
+                    let value = short.parse(bytes, field.start as usize, field.end as usize).map(i128::from);
+                    value
+                        .or_else(|| numbers::parse_plain_decimal(field.raw(bytes), precision, scale))
+                        .map(|value| builder.push_decimal(value))
+                })
+            }
             Type::Float64 if has_plain_numbers => column.each(|builder, field| {
                 // Only a code such as 007 or 12E3 reads as a float and is none, and no code has a point there.
                 let has_point = |text: &&[u8]| {

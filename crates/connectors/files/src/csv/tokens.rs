@@ -93,6 +93,8 @@ pub struct Tokens<'a> {
     syntax: Syntax,
     /// One bit for each separator, line end and quote still to come in the 64 bytes from `block`.
     marks: u64,
+    /// The same without the separators, and with those that have passed.
+    stops: u64,
     block: usize,
     next_record: usize,
     line: u64,
@@ -100,7 +102,8 @@ pub struct Tokens<'a> {
 
 impl<'a> Tokens<'a> {
     pub fn new(bytes: &'a [u8], syntax: Syntax) -> Self {
-        Self { bytes, syntax, marks: syntax.marks(bytes), block: 0, next_record: 0, line: 0 }
+        let (marks, stops) = syntax.marks(bytes);
+        Self { bytes, syntax, marks, stops, block: 0, next_record: 0, line: 0 }
     }
 
     /// The position of the next separator, line end or quote.
@@ -108,11 +111,30 @@ impl<'a> Tokens<'a> {
     fn next_mark(&mut self) -> Option<usize> {
         while self.marks == 0 {
             self.block += 64;
-            self.marks = self.syntax.marks(self.bytes.get(self.block..)?);
+            (self.marks, self.stops) = self.syntax.marks(self.bytes.get(self.block..)?);
         }
         let at = self.block + self.marks.trailing_zeros() as usize;
         self.marks &= self.marks - 1;
         Some(at)
+    }
+
+    /// Appends the fields from `start` that end before the next line end or quote, and returns where the next one starts.
+    #[inline(always)]
+    fn bare_fields(&mut self, start: usize, fields: &mut Vec<Field>) -> usize {
+        let mut start = start as u32;
+        loop {
+            let stops = self.marks & self.stops;
+            let (mut separators, block) = (self.marks & !stops & stops.wrapping_sub(1), self.block as u32);
+            self.marks ^= separators;
+            while separators != 0 {
+                let end = block + separators.trailing_zeros();
+                fields.push(Field { start, end, quoting: Quoting::Bare });
+                (start, separators) = (end + 1, separators & (separators - 1));
+            }
+            let Some(next) = self.bytes.get(self.block + 64..).filter(|_| stops == 0) else { return start as usize };
+            (self.marks, self.stops) = self.syntax.marks(next);
+            self.block += 64;
+        }
     }
 
     /// Appends the next record's fields.
@@ -123,6 +145,7 @@ impl<'a> Tokens<'a> {
         let (mut start, first_field) = (first, fields.len());
         bytes.get(first)?;
         loop {
+            start = self.bare_fields(start, fields);
             let mut at = self.next_mark().unwrap_or(bytes.len());
             let mut mark = bytes.get(at).copied().unwrap_or(line_end);
             let mut field = Field { start: start as u32, end: at as u32, quoting: Quoting::Bare };
@@ -200,8 +223,9 @@ fn find_in_last<const N: usize>(bytes: &[u8], wanted: [u8; N]) -> u64 {
 
 impl Syntax {
     #[inline]
-    fn marks(self, bytes: &[u8]) -> u64 {
-        find(bytes, [self.separator, self.line_end, if self.quotes { b'"' } else { self.separator }])
+    fn marks(self, bytes: &[u8]) -> (u64, u64) {
+        let stops = find(bytes, [self.line_end, if self.quotes { b'"' } else { self.line_end }]);
+        (stops | find(bytes, [self.separator]), stops)
     }
 
     /// Whether a quote that follows this start of a field quotes it.

@@ -1,6 +1,6 @@
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustls::ClientConnection;
 use socket2::{SockRef, TcpKeepalive};
@@ -9,8 +9,9 @@ use towpath_core::{Error, Result};
 use super::{Address, tls};
 
 const BUFFER_BYTES: usize = 256 << 10;
-const READS_OF_A_SHORT_REPLY: usize = 16;
-const GATHERING: Duration = Duration::from_micros(500);
+const READS_OF_A_SHORT_REPLY: u32 = 16;
+/// The longest pause for rows to gather. No socket fills in this time.
+const PAUSE: Duration = Duration::from_micros(500);
 
 /// A socket whose incoming bytes are lent straight from its buffer.
 pub struct Wire {
@@ -24,31 +25,39 @@ pub struct Wire {
 /// Lets a long reply gather. Waking for each of a server's small writes costs both sides more than the rows do.
 struct Socket {
     stream: TcpStream,
-    /// Since the last write.
-    reads: usize,
+    /// The time of the last write, and the reads since.
+    asked: Instant,
+    reads: u32,
     is_trickling: bool,
+    longest_pause: Duration,
+}
+
+impl Socket {
+    fn start_reply(&mut self) {
+        (self.asked, self.reads, self.is_trickling) = (Instant::now(), 0, false);
+    }
 }
 
 impl Read for Socket {
     fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
         if self.is_trickling {
-            std::thread::sleep(GATHERING);
+            std::thread::sleep((self.asked.elapsed() / READS_OF_A_SHORT_REPLY).min(self.longest_pause));
         }
         let count = self.stream.read(room)?;
-        self.reads += 1;
-        self.is_trickling = self.reads > READS_OF_A_SHORT_REPLY && count < room.len().min(BUFFER_BYTES / 4);
+        self.reads = self.reads.saturating_add(1);
+        self.is_trickling = self.reads > READS_OF_A_SHORT_REPLY && count < room.len();
         Ok(count)
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (self.reads, self.is_trickling) = (0, false);
+        self.start_reply();
         self.stream.write(bytes)
     }
 
     fn write_vectored(&mut self, pieces: &[io::IoSlice<'_>]) -> io::Result<usize> {
-        (self.reads, self.is_trickling) = (0, false);
+        self.start_reply();
         self.stream.write_vectored(pieces)
     }
 
@@ -82,13 +91,9 @@ impl Wire {
         SockRef::from(&socket)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
             .map_err(lost)?;
-        Ok(Self {
-            socket: Socket { stream: socket, reads: 0, is_trickling: false },
-            tls: None,
-            buffer: vec![0; BUFFER_BYTES],
-            start: 0,
-            end: 0,
-        })
+        let socket =
+            Socket { stream: socket, asked: Instant::now(), reads: 0, is_trickling: false, longest_pause: PAUSE };
+        Ok(Self { socket, tls: None, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0 })
     }
 
     pub fn logged_in(&self) -> Result<()> {
@@ -98,6 +103,11 @@ impl Wire {
     /// From now on a read gives up after this long. For a server that has promised to keep talking.
     pub fn expect_within(&self, patience: Duration) -> Result<()> {
         self.socket.stream.set_read_timeout(Some(patience)).map_err(lost)
+    }
+
+    /// For a server that writes each small message by itself. Unread, they join into large packets.
+    pub fn pause_up_to(&mut self, pause: Duration) {
+        self.socket.longest_pause = pause;
     }
 
     pub fn start_tls(&mut self, address: &Address) -> Result<()> {
