@@ -11,7 +11,7 @@ use crate::{Changes, Emit, Error, Flaw, Result, Table, Type};
 
 pub const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
-const BATCH_CELLS: usize = 1 << 19;
+const BATCH_CELLS: usize = 1 << 18;
 
 /// One column's values. The caller picks the `push` that suits the type, so that none has to look at it.
 pub struct ColumnBuilder {

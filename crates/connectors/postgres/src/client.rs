@@ -85,7 +85,7 @@ impl Client {
 
     /// Runs a command that starts a copy in both directions, which only dropping the connection ends.
     pub fn start_copy(&mut self, command: &str) -> Result<()> {
-        self.wire.pause_up_to(std::time::Duration::from_millis(20));
+        self.wire.expect_trickle();
         self.put_query(command);
         self.status = None;
         self.wire.send(&self.out)?;

@@ -24,6 +24,16 @@ fn a_key_that_comes_twice_stops_the_run_unless_there_is_an_order(site: Site) {
     assert_eq!(versions(&site, "city"), "A,3, A,3,");
 }
 
+fn a_second_row_is_noticed_though_the_first_is_as_stored(site: Site) {
+    has(dimension(&site, "", "track: city"), "(1, 'A', 'x', null), (2, 'A', 'x', null), (3, 'A', 'x', null)").on(1);
+    has(&site, "(1, 'B', 'x', null), (2, 'A', 'x', null), (3, 'A', 'x', null)").on(2);
+    // A member's old values are a change, and its unchanged twin hides nothing.
+    has(&site, "(1, 'A', 'x', null), (2, 'A', 'x', null), (2, 'A', 'x', null)");
+    site.dir.fails("run", 1, &["more than one row for 1 key", "id = 2: 2 rows"]);
+    has(&site, "(2, 'A', 'x', null), (1, 'A', 'x', null)").on(3);
+    assert_eq!(versions(&site, "city"), "A,1,2 B,2,3 A,3, A,1, A,1,3");
+}
+
 /// 52
 fn of_two_runs_at_once_one_wins(site: Site) {
     has(dimension(&site, "", "track: city"), "(1, 'A', 'x', null)").on(1);
@@ -141,6 +151,7 @@ fn a_bad_row_is_kept_apart_and_its_member_stays(site: Site) {
 
 into_each!(
     a_key_that_comes_twice_stops_the_run_unless_there_is_an_order,
+    a_second_row_is_noticed_though_the_first_is_as_stored,
     of_two_runs_at_once_one_wins,
     a_zipper_has_whole_days_and_one_open_version,
     each_return_and_each_null_is_a_version,

@@ -13,6 +13,7 @@ use crate::source::format_of;
 
 /// A split becomes a row group in Parquet, so a large file has large ones.
 const SPLIT_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=16 << 20;
+const DATABASE_SPLIT_BYTES: usize = 4 << 20;
 
 pub struct TextScan {
     files: Vec<(PathBuf, OnceLock<Box<dyn Records>>)>,
@@ -35,7 +36,8 @@ struct Cutter {
 impl TextScan {
     pub fn new(paths: Vec<PathBuf>, options: FileOptions, request: ScanRequest) -> Self {
         let bytes: usize = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len() as usize).sum();
-        let split_bytes = (bytes / (request.workers * 4)).clamp(*SPLIT_BYTES.start(), *SPLIT_BYTES.end());
+        let largest = if request.bound_for.is_some() { DATABASE_SPLIT_BYTES } else { *SPLIT_BYTES.end() };
+        let split_bytes = (bytes / (request.workers * 4)).clamp(*SPLIT_BYTES.start(), largest);
         let readers = (bytes / (split_bytes / 4)).clamp(1, request.workers);
         let files = paths.into_iter().map(|path| (path, OnceLock::new())).collect();
         Self { files, options, request, split_bytes, readers, cutter: Mutex::default() }

@@ -106,8 +106,10 @@ impl Wire {
     }
 
     /// For a server that writes each small message by itself. Unread, they join into large packets.
-    pub fn pause_up_to(&mut self, pause: Duration) {
-        self.socket.longest_pause = pause;
+    pub fn expect_trickle(&mut self) {
+        self.socket.longest_pause = 24 * PAUSE;
+        // One read then takes all that has gathered.
+        self.buffer.resize(self.buffer.len().max(16 * BUFFER_BYTES), 0);
     }
 
     pub fn start_tls(&mut self, address: &Address) -> Result<()> {
