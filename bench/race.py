@@ -6,8 +6,8 @@
     bench/race.py --report docs/performance.svg            a table and a chart of the latest figures
     bench/race.py --stop                                   stops the servers
 
-The first call installs the peers and makes the data (see lab.py). It needs micromamba, a JDK and sqlite3.
-The exit status is 1 where Towpath fails, gives a wrong result or misses a goal.
+The first call installs the peers and makes the data (see lab.py). It needs pip, micromamba, a JDK and sqlite3.
+The exit status is 1 where any tool fails or gives a wrong result, or Towpath misses a goal.
 """
 
 from __future__ import annotations
@@ -67,12 +67,12 @@ def race(name: str, workload: Workload, runs: int) -> Outcome:
     expected = workload.expected()
     all_runs: dict[str, list[Figures]] = {who: [] for who in workload.entries}
     for _ in range(runs):
-        for who in list(all_runs):
+        for who in all_runs:
             try:
                 all_runs[who].append(measure(workload.entries[who], expected))
             except RuntimeError as error:
                 print(f"{name:24} {who:13} {error}", flush=True)
-                del all_runs[who]
+                return Outcome(workload.rows, workload.goal, workload.near_floor, {})
     medians = {who: Figures(*map(statistics.median, zip(*own, strict=True))) for who, own in all_runs.items()}
     for who, (wall, cpu, mib, size) in medians.items():
         file = f" {size:6.1f} MiB of Parquet" if size else ""

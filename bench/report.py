@@ -87,6 +87,8 @@ def _chart(outcomes: dict[str, Outcome]) -> str:
 
 def write(chart: Path) -> None:
     outcomes = {name: outcome for name, outcome in _latest().items() if outcome.peer()}
+    if not outcomes:
+        raise SystemExit("there are no figures yet: run a race first")
     chart.write_text(_chart(outcomes))
     print("| Workload | Rows | Towpath | Memory | Fastest peer | Its time | Ratio | Floor |")
     print("|---|--:|--:|--:|---|--:|--:|--:|")

@@ -30,7 +30,7 @@ IN_PG = tally_pg("orders", "o_totalprice")
 
 
 def both(first: str, second: str) -> Argv:
-    return ["sh", "-c", f"{first} >/dev/null & {second} >/dev/null; wait"]
+    return ["sh", "-c", f"{first} >/dev/null & {second} >/dev/null && wait $!"]
 
 
 def duck_to_pg(source: str, keys: dict[str, str]) -> Argv:

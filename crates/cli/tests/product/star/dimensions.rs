@@ -242,3 +242,16 @@ fn a_files_header_may_change_its_case_and_its_key_become_text() {
     site.dir.ok("run --date 2026-05-03 --full-refresh");
     assert_eq!(versions(&site, "c_key, city"), "1,A,1,2 2,B,2, 3,C,3,");
 }
+
+#[test]
+fn stored_text_is_not_taken_for_the_number_that_it_resembles() {
+    let site = need!(Site::new("SQLITE", "LAKE"));
+    let read = |select: &str, day| {
+        site.flows(&format!("c: {{select: \"{select}\", to: d.dim_c, key: id, load: {{dimension: {{track: code}}}}}}"))
+            .on(day);
+    };
+    let rows = |first: &str, second: &str| format!("select 1 as id, {first} as code union all select 2, {second}");
+    read(&rows("'007'", "'1.0'"), 1);
+    read(&rows("7", "1"), 2);
+    assert_eq!(versions(&site, "code"), "007,1,2 7,2, 1.0,1,2 1,2,");
+}

@@ -20,8 +20,8 @@ const PAGE_ROWS: usize = 1 << 15;
 const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = 1 << 20;
 
-/// The values by which a dictionary's use is judged.
-const JUDGED_VALUES: usize = 2048;
+/// A dictionary is given up if, after so many values, more than this percentage of them are distinct.
+const JUDGMENTS: [(usize, usize); 2] = [(2048, 99), (8192, 90)];
 
 /// A finished column chunk.
 pub type Chunk = (Bytes, ColumnCloseResult);
@@ -79,13 +79,15 @@ impl ColumnEncoder {
             return Err(ParquetError::General(format!("`{}` cannot be NULL", self.descriptor.name())));
         }
         let values = if nulls.is_some() { filter(array, &is_not_null(array)?)? } else { array.clone() };
-        let before = self.rows - self.nulls;
-        let judged = JUDGED_VALUES.saturating_sub(before).min(values.len());
-        if judged > 0 {
-            self.write_values(&values.slice(0, judged));
-            (before + judged == JUDGED_VALUES).then(|| self.judge(JUDGED_VALUES));
+        let (before, mut written) = (self.rows - self.nulls, 0);
+        for (count, percentage) in
+            JUDGMENTS.into_iter().filter(|(count, _)| (before + 1..=before + values.len()).contains(count))
+        {
+            self.write_values(&values.slice(written, count - before - written));
+            self.judge(count, percentage);
+            written = count - before;
         }
-        self.write_values(&values.slice(judged, values.len() - judged));
+        self.write_values(&values.slice(written, values.len() - written));
         match nulls {
             Some(nulls) => self.valid.append_buffer(nulls.inner()),
             None => self.valid.append_n(array.len(), true),
@@ -102,8 +104,8 @@ impl ColumnEncoder {
     }
 
     /// Gives up a dictionary whose `count` values have hardly repeated, and spells out those of the open page.
-    fn judge(&mut self, count: usize) {
-        if !self.is_numbering || self.dictionary.len() * 100 <= count * 96 {
+    fn judge(&mut self, count: usize, percentage: usize) {
+        if !self.is_numbering || self.dictionary.len() * 100 <= count * percentage {
             return;
         }
         self.numbers.drain(..).for_each(|number| self.plain.extend_from_slice(self.dictionary.value(number)));
@@ -221,7 +223,8 @@ impl ColumnEncoder {
     }
 
     pub fn close(mut self) -> Result<Chunk> {
-        (self.rows - self.nulls < JUDGED_VALUES).then(|| self.judge(self.rows - self.nulls));
+        let (values, (last_count, percentage)) = (self.rows - self.nulls, JUDGMENTS[1]);
+        (values < last_count).then(|| self.judge(values, percentage));
         if !self.valid.is_empty() {
             self.end_page()?;
         }

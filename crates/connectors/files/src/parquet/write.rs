@@ -292,6 +292,18 @@ mod tests {
     }
 
     #[test]
+    fn a_dictionary_is_kept_where_it_helps() {
+        let table = Table::new(Default::default(), vec![Column::new("a", Type::Int64)]);
+        let has_dictionary = |rows, distinct| {
+            let mut encoder = ParquetOutput::new(table.clone(), 0, |_| PathBuf::new()).encoders().unwrap().remove(0);
+            encoder.write(&column(Type::Int64, rows, distinct, u32::MAX, &mut fastrand::Rng::with_seed(6))).unwrap();
+            encoder.close().unwrap().1.metadata.dictionary_page_offset().is_some()
+        };
+        assert!(has_dictionary(100_000, 30_000) && has_dictionary(500, 50));
+        assert!(!has_dictionary(100_000, 60_000) && !has_dictionary(500, u64::MAX));
+    }
+
+    #[test]
     fn the_library_reads_back_what_we_encode_within_our_bounds() {
         use Type::*;
         let types = [

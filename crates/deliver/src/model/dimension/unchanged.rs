@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use rayon::prelude::*;
-use towpath_core::{Changes, Column, ColumnView, Result, Spool, Table, fit};
+use towpath_core::{Changes, Column, ColumnView, Result, Spool, Table, Type, fit};
 
 use super::Dimension;
 use super::layout::{Layout, Pick};
@@ -114,8 +114,12 @@ impl<'a> Unchanged<'a> {
 
     /// Takes out the current rows that are as the incoming ones.
     fn mark(&self, table: &Table, batch: Changes) -> Result<Changes> {
-        let compared = self.natural.iter().chain(&self.compared).map(|column| column.name.as_str());
-        if compared.chain(self.dimension.flag_names()).any(|name| table.position(name).is_none()) {
+        // Whether stored text such as `1.0` counts as a number depends on all its column's values.
+        let is_comparable = |column: &Column| {
+            table.column(&column.name).is_some_and(|stored| stored.ty != Type::Text || column.ty == Type::Text)
+        };
+        let has_flags = self.dimension.flag_names().iter().all(|name| table.position(name).is_some());
+        if !(has_flags && self.natural.iter().chain(&self.compared).all(is_comparable)) {
             return Ok(batch);
         }
         let (members, values) = (self.find(table, &batch)?, fit::hash_as(&batch.rows, table, &self.compared)?);
