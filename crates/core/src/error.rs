@@ -93,7 +93,7 @@ impl Display for Error {
         if let Some(hint) = &self.hint {
             text += &format!("\nhint: {hint}");
         }
-        out.write_str(&hide_passwords(&text))
+        out.write_str(&hide_passwords(&crate::without_scratch(&text)))
     }
 }
 

@@ -129,3 +129,17 @@ pub fn duration(text: &str) -> Result<Duration> {
                 .hint("write a number and ms, s, m, h or d, such as 90s")
         })
 }
+
+/// A number of bytes, such as `512MiB`.
+pub fn size(text: &str) -> Result<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|prefix| *prefix == unit.to_lowercase().trim_end_matches(['i', 'b']));
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
+    bytes.ok_or_else(|| Error::usage(format!("`{text}` is no size")).hint("write a number and KiB, MiB or GiB"))
+}

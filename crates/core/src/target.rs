@@ -166,10 +166,26 @@ pub enum Mode {
         column: String,
         value: String,
     },
+    /// Appends, in place of the rows whose `column` has one of `values`.
+    Supplant {
+        column: String,
+        values: Vec<String>,
+    },
     /// Inserts new keys, updates rows that differ, and leaves the others alone. Incoming keys are unique.
     Merge {
         delete_missing: bool,
     },
+}
+
+impl Mode {
+    /// A column, and its values in the stored rows that go.
+    pub fn replaced(&self) -> Option<(&str, &[String])> {
+        match self {
+            Self::Slice { column, value } => Some((column, std::slice::from_ref(value))),
+            Self::Supplant { column, values } => Some((column, values)),
+            _ => None,
+        }
+    }
 }
 
 pub trait Stage: Send + Sync {

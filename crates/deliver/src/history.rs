@@ -16,9 +16,9 @@ use crate::Load;
 
 pub const OP: &str = "_op";
 pub const SEQ: &str = "_seq";
-const COMMITTED_AT: &str = "_committed_at";
-const POSITION: &str = "_position";
-const OLD: &str = "_old";
+pub const COMMITTED_AT: &str = "_committed_at";
+pub const POSITION: &str = "_position";
+pub const OLD: &str = "_old";
 pub const DELETED_AT: &str = "_deleted_at";
 
 /// What a load knows of its changes beyond the changes themselves.

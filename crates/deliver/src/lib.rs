@@ -15,7 +15,7 @@ use serde::Deserialize;
 use towpath_core::{Changes, Error, Filter, Mode, Result, Table};
 
 pub use fold::{Folded, fold, fold_twins};
-pub use history::{History, SEQ, Stamps};
+pub use history::{COMMITTED_AT, History, OLD, OP, POSITION, SEQ, Stamps};
 pub use slice::Slice;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

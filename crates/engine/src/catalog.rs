@@ -115,10 +115,10 @@ fn missing(connection: &Connection, name: &TableName, tables: &[String]) -> Erro
     let label = connection.label(name);
     match &connection.location {
         Location::File(_) => Error::failed(format!("there is no file {label}")),
-        Location::Sqlite(path) | Location::Folder(path) if !path.exists() => {
+        Location::Sqlite(path) | Location::Folder(path) if !path.exists() && connection.server.is_none() => {
             Error::failed(format!("there is no table {label}, as {} does not exist", path.display()))
         }
-        Location::Folder(path) if tables.is_empty() && connection.options.format.is_none() => {
+        Location::Folder(path) if tables.is_empty() && connection.is_lake() => {
             Error::failed(format!("there is no Delta table in {}", path.display()))
                 .hint("to read the files of a folder, set `format` or give a pattern such as `*.csv`")
         }

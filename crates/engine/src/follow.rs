@@ -108,12 +108,18 @@ impl Engine {
                     watcher.flow_ended(&report(step.flow, day(), since, last.map(Loaded::Tables), outcome));
                 });
             }
-            while !watcher.is_stopping() && steps.iter().any(is_followed) {
+            let is_polled = |step: &Step| step.flow.arriving.is_some();
+            while !watcher.is_stopping() && steps.iter().any(|step| is_followed(step) || is_polled(step)) {
                 let started = Instant::now();
-                for (at, step) in
-                    steps.iter().enumerate().filter(|(at, step)| !is_followed(step) && is_due[*at].swap(false, Relaxed))
+                for (at, step) in steps
+                    .iter()
+                    .enumerate()
+                    .filter(|(at, step)| !is_followed(step) && (is_due[*at].swap(false, Relaxed) || is_polled(step)))
                 {
                     let report = self.run_flow(step, None, day(), options, watcher, outcome);
+                    if is_polled(step) && report.status == Status::Done && work(&report.tables) == 0 {
+                        continue;
+                    }
                     watcher.flow_ended(&report);
                     if report.status == Status::Done { has_written(at) } else { is_due[at].store(true, Relaxed) }
                 }

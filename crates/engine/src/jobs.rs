@@ -11,6 +11,7 @@ use towpath_deliver::{Delivery, Load, Stamps, Strategy};
 use towpath_project::{Connection, Flow, Location};
 
 use crate::Engine;
+use crate::arrivals::Arrival;
 use crate::clean::{Cleaning, Replayed, require_columns};
 use crate::input::{Feed, Input};
 use crate::query::Sql;
@@ -29,6 +30,8 @@ pub struct Job {
     pub cleaning: Option<Arc<Cleaning>>,
     /// For a replay, all the rejected rows that have been replayed once it commits.
     pub replayed: Option<Replayed>,
+    /// For a load of files that have arrived.
+    pub arrival: Option<Arrival>,
 }
 
 /// What makes a job one commit of a flow's changes.
@@ -88,7 +91,17 @@ pub struct Shape {
 impl Job {
     pub fn new(flow: &Flow, input: Input, target: TableName) -> Self {
         let (target_label, strategy) = (flow.to.connection.label(&target), flow.strategy.clone());
-        Self { input, target, target_label, strategy, is_dated: false, captured: None, cleaning: None, replayed: None }
+        Self {
+            input,
+            target,
+            target_label,
+            strategy,
+            is_dated: false,
+            captured: None,
+            cleaning: None,
+            replayed: None,
+            arrival: None,
+        }
     }
 
     pub fn starred(&self) -> Option<&Starred> {
@@ -122,7 +135,10 @@ impl Job {
             }
             None => self.strategy.deliver(&source, existing, date),
         };
-        let delivery = delivery.map_err(|error| error.about(&self.input.label))?;
+        let mut delivery = delivery.map_err(|error| error.about(&self.input.label))?;
+        if let Some(arrival) = &self.arrival {
+            arrival.supplant(&mut delivery.mode);
+        }
         let depends_on_date = self.is_dated || delivery.slice.as_ref().is_some_and(|slice| slice.is_in_source());
         Ok(Shape { columns, source, delivery, depends_on_date })
     }
@@ -131,6 +147,10 @@ impl Job {
 impl Engine {
     /// The flow as a read of all its rows.
     pub(crate) fn jobs(&self, flow: &Flow, date: NaiveDate) -> Result<Vec<Job>> {
+        self.jobs_of(flow, self.groups(flow, date)?, date)
+    }
+
+    pub(crate) fn jobs_of(&self, flow: &Flow, groups: Vec<Group>, date: NaiveDate) -> Result<Vec<Job>> {
         let sql = flow.select.as_deref().map(Sql::parse).transpose()?;
         let job = |Group { target, is_sharded, feeds }| {
             let from = Self::input(flow, feeds.into_iter().map(|(_, feed)| feed).collect(), is_sharded);
@@ -142,6 +162,12 @@ impl Engine {
                 let carried = self.carried(flow, sql.as_ref(), from.table(), is_sharded, date)?;
                 (key, ruled_key) =
                     (from.key_with_source(carried.in_target), Some(from.key_with_source(carried.selected)));
+            }
+            // A route takes whole rows, so they keep their key.
+            if let Some(from) =
+                from.as_ref().filter(|_| flow.follows && flow.strategy.load == Load::Upsert && key.is_empty())
+            {
+                key = from.table().key;
             }
             let input = match (&sql, from) {
                 (None, Some(from)) => from,
@@ -161,10 +187,11 @@ impl Engine {
                 strategy.load = if has_key && strategy.load != Load::Append { Load::Upsert } else { Load::Append };
                 strategy.key.retain(|_| strategy.load == Load::Upsert);
             }
-            let is_dated = sql.as_ref().is_some_and(Sql::uses_date) || flow.capture.is_by_date();
+            let is_dated =
+                sql.as_ref().is_some_and(Sql::uses_date) || flow.capture.is_by_date() || flow.is_read_by_date();
             Ok(Job { strategy, is_dated, cleaning, ..Job::new(flow, input, target) })
         };
-        self.groups(flow, date)?.into_iter().map(job).collect()
+        groups.into_iter().map(job).collect()
     }
 
     /// `None` if there are no feeds.

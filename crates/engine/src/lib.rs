@@ -1,7 +1,9 @@
 //! Plans, runs and verifies a project's flows.
 
+mod arrivals;
 mod capture;
 mod catalog;
+mod changelog;
 mod clean;
 mod follow;
 mod input;
@@ -61,6 +63,11 @@ impl Engine {
     /// The tables that a name or a pattern stands for.
     pub fn tables(&self, pattern: &Reference) -> Result<Vec<Reference>> {
         Ok(self.catalog.matches(pattern)?.into_iter().map(|name| Reference { name, ..pattern.clone() }).collect())
+    }
+
+    /// The first instant after a business date.
+    fn end_of(&self, date: chrono::NaiveDate) -> i64 {
+        towpath_core::Zone(self.project.timezone).start_of(i64::from(date.to_epoch_days()) + 1)
     }
 
     /// The business date of a run that starts now: yesterday, in the project's time zone.

@@ -6,6 +6,7 @@ use towpath_project::{Extent, Flow, Location, Project, Reference, TABLE};
 
 use crate::query::Sql;
 
+#[derive(Clone)]
 pub struct Step<'a> {
     pub flow: &'a Flow,
     /// Earlier steps that write what this one reads. It does not run if one of them fails.
@@ -64,7 +65,13 @@ impl<'a> Access<'a> {
         let places = reads.iter().chain(&writes).map(|table| table.connection.location.clone());
         let files = places.filter(|place| matches!(place, Location::Sqlite(_))).collect();
         let [reads, writes] = [reads, writes].map(|tables| tables.iter().map(Reference::extent).collect());
-        Ok(Self { flow, reads, writes, files, uses_date: sql.iter().chain(&queries).any(Sql::uses_date) })
+        Ok(Self {
+            flow,
+            reads,
+            writes,
+            files,
+            uses_date: sql.iter().chain(&queries).any(Sql::uses_date) || flow.is_read_by_date(),
+        })
     }
 
     fn writes_any(&self, tables: &[Extent]) -> bool {

@@ -79,7 +79,8 @@ impl Engine {
         let steps = order::steps(&self.project, flows)?;
         let mut plans = Vec::<FlowPlan>::new();
         for step in &steps {
-            let mut notes = Vec::new();
+            let (flow, mut notes) = (step.flow.on(date, None), Vec::new());
+            let step = order::Step { flow: &flow, ..step.clone() };
             let planned = self.jobs(step.flow, date).and_then(|jobs| {
                 if step.flow.capture != Capture::Full || step.flow.loads_changes() {
                     notes = self.check_capture(step.flow, date)?;
@@ -88,6 +89,17 @@ impl Engine {
                     return self.plan_model(step.flow, date);
                 }
                 jobs.iter().map(|job| self.plan_job(step.flow, job, date)).collect()
+            });
+            // Files may be still to come.
+            let is_early =
+                |error: &towpath_core::Error| flow.arriving.is_some() && error.message.starts_with("there is no file");
+            let planned = planned.or_else(|error| {
+                if is_early(&error) {
+                    notes.push(error.message + " yet");
+                    Ok(Vec::new())
+                } else {
+                    Err(error)
+                }
             });
             let (tables, problem) = planned.map_or_else(|error| (Vec::new(), Some(error)), |tables| (tables, None));
             // What a broken flow would make is unknown, so those that read it cannot be judged.

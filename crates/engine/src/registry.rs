@@ -2,8 +2,12 @@
 
 use towpath_core::{Connector, Error, Result, names};
 use towpath_files::Files;
+use towpath_hive::Hive;
 use towpath_lake::Lake;
+use towpath_places::Site;
 use towpath_project::{Connection, Location};
+
+use crate::changelog::Changelog;
 
 type Open = fn(&str) -> Result<Box<dyn Connector>>;
 
@@ -16,20 +20,41 @@ const SCHEMES: [(&str, Open); 4] = [
 
 /// Checks the connection's settings, but reaches nothing.
 pub fn open(connection: &Connection) -> Result<Box<dyn Connector>> {
+    if let Some(rebuilding) = connection.rebuilding.clone() {
+        return Ok(Box::new(Changelog {
+            inner: open(&Connection { rebuilding: None, ..connection.clone() })?,
+            rebuilding,
+            is_in_files: connection.holds_files(),
+        }));
+    }
     let options = connection.options.clone();
     Ok(match connection.location.clone() {
         Location::Server(url) => {
             let scheme = url.split(':').next().unwrap_or_default();
             let Some((_, open)) = SCHEMES.iter().find(|(known, _)| scheme.eq_ignore_ascii_case(known)) else {
-                let hint = names::suggest(scheme, SCHEMES.iter().map(|(known, _)| *known));
+                let hint = names::suggest(
+                    scheme,
+                    SCHEMES.iter().map(|(known, _)| *known).chain(towpath_places::Address::schemes()),
+                );
                 return Err(Error::usage(format!("there is no connector for `{scheme}:`")).hint(hint));
             };
             open(&url)?
         }
         Location::Sqlite(path) => towpath_sqlite::open(path),
-        Location::File(path) => Box::new(Files::path(path, options)),
-        Location::Standard => Box::new(Files::standard(options)),
-        Location::Folder(folder) if options.format.is_some() => Box::new(Files::folder(folder, options)),
-        Location::Folder(folder) => Box::new(Lake::new(folder, connection.deletion_vectors, connection.retention)),
+        Location::File(_) | Location::Standard => Box::new(files(connection)?),
+        Location::Folder(folder) => {
+            let (site, folder) = Site::open(connection.server.as_ref(), &folder)?;
+            match connection.holds_files() {
+                true if options.is_hive() => Box::new(Hive::new(site, folder, options)?),
+                true => Box::new(Files::folder(site, folder, options)),
+                false => Box::new(Lake::new(site, folder, connection.deletion_vectors, connection.retention)),
+            }
+        }
     })
+}
+
+/// A connection that is one table.
+pub fn files(connection: &Connection) -> Result<Files> {
+    let Location::File(path) = &connection.location else { return Ok(Files::standard(connection.options.clone())) };
+    Site::open(connection.server.as_ref(), path).map(|(site, path)| Files::path(site, path, connection.options.clone()))
 }

@@ -101,6 +101,8 @@ impl Engine {
                     || step.uses_date
                     || step.flow.capture.is_by_date()
                     || matches!(step.flow.strategy.load, Load::Partition(_))
+                    || step.flow.to.connection.is_dated()
+                    || step.flow.from.iter().any(|from| from.connection.rebuilding.is_some())
                     || ended_as(true).is_some()
                     || (date == last && step.flow.strategy.model().is_some());
                 if broken[at] || !is_due || watcher.is_stopping() {
@@ -141,8 +143,13 @@ impl Engine {
         outcome: &Mutex<Outcome>,
     ) -> FlowReport {
         let started = Instant::now();
+        let is_one_day = step.flow.to.connection.is_dated() && !step.depends_on_date && !day.is_last;
+        let flow = step.flow.on(day.date, options.is_dated.then(|| self.end_of(day.date)));
+        let step = &Step { flow: &flow, ..step.clone() };
         let loaded = match failed_need {
             Some(needed) => Ok(Loaded::Skipped(format!("it needs `{}`, which did not finish", needed.flow.name))),
+            None if is_one_day => Ok(Loaded::Skipped(NOT_THIS_DATE.to_owned())),
+            None if let Some(arriving) = flow.arriving => self.load_arrivals(&flow, arriving, day, options, watcher),
             None if step.only_tends => Modelling::new(self, day, options, watcher).tend_only(step.flow),
             None if step.flow.strategy.model().is_some() && !(day.is_last || step.depends_on_date) => {
                 Modelling::new(self, day, options, watcher).skip(step.flow)

@@ -70,6 +70,8 @@ pub struct FlagEntry {
 #[serde(deny_unknown_fields)]
 pub struct LogEntry {
     start: Option<String>,
+    #[serde(default)]
+    changelog: bool,
 }
 
 impl FromOne for TimestampEntry {
@@ -95,6 +97,9 @@ impl FromOne for FlagEntry {
 }
 
 impl CaptureEntry {
+    pub fn is_of_changelog(&self) -> bool {
+        matches!(self.0, Either::Map(CaptureMap::Log(LogEntry { changelog: true, .. })))
+    }
     pub fn resolve(&self) -> Result<Capture> {
         Ok(match &self.0 {
             Either::Word(CaptureWord::Full) => Capture::Full,
@@ -121,7 +126,7 @@ impl CaptureEntry {
             Either::Map(CaptureMap::Flag(Short(FlagEntry { column, clear }))) => {
                 Capture::Flag { column: column.clone(), clear: clear.clone() }
             }
-            Either::Map(CaptureMap::Log(LogEntry { start })) => {
+            Either::Map(CaptureMap::Log(LogEntry { start, .. })) => {
                 Capture::Log { start: start.as_deref().map(expand).transpose()? }
             }
         })

@@ -2,7 +2,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use towpath_core::{Error, Result, hide_passwords};
-use towpath_files::{FileOptions, Kind};
+use towpath_files::{FileOptions, Format, Kind};
+use towpath_places::Address;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
@@ -30,7 +31,7 @@ impl fmt::Debug for Location {
 
 impl Location {
     /// Paths are taken from `base`.
-    pub fn parse(text: &str, base: &Path, options: &FileOptions) -> Result<Self> {
+    fn parse(text: &str, base: &Path, options: &FileOptions) -> Result<Self> {
         let path = |text: &str| {
             base.join(
                 Path::new(text).strip_prefix(".").ok().filter(|rest| *rest != Path::new("")).unwrap_or(Path::new(text)),
@@ -47,28 +48,36 @@ impl Location {
         if text.contains(":/") && !Path::new(text).is_absolute() {
             return Ok(Self::Server(text.to_owned()));
         }
-        let path = path(text.strip_prefix("file://").unwrap_or(text));
+        Self::of_path(path(text.strip_prefix("file://").unwrap_or(text)), text, options)
+    }
+
+    /// `text` is the path as it was written.
+    fn of_path(path: PathBuf, text: &str, options: &FileOptions) -> Result<Self> {
+        let is_remote = text.contains("://") && !text.starts_with("file:");
         let extension = path
             .extension()
             .map(|end| end.to_string_lossy().to_lowercase())
-            .filter(|_| !text.ends_with('/') && !path.is_dir());
+            .filter(|_| !text.ends_with('/') && !path.is_dir() && !options.is_hive());
         Ok(match extension.as_deref() {
             _ if text == "-" => Self::Standard,
             _ if text.is_empty() => return Err(Error::usage("a path or a URL cannot be empty")),
             _ if ((text.contains('@') && text.contains(':'))
                 || text.to_lowercase().contains("password=")
                 || text.starts_with("host="))
-                && !path.exists() =>
+                && !path.exists()
+                && !is_remote =>
             {
                 return Err(Error::usage("this looks like a login, but a URL starts with postgres:// or mysql://"));
             }
-            Some(_) if Kind::of(&path).format.is_some() || options.format.is_some() => Self::File(path),
-            Some("db" | "sqlite" | "sqlite3") => Self::Sqlite(path),
+            Some(_)
+                if Kind::of(&path).is_known() || options.stated_format().is_some() || options.separator.is_some() =>
+            {
+                Self::File(path)
+            }
+            Some("db" | "sqlite" | "sqlite3") if !is_remote => Self::Sqlite(path),
             Some(end) if end.len() <= 4 && end.starts_with(|letter: char| letter.is_ascii_alphabetic()) => {
                 let error = Error::usage(format!("{} is in no format that Towpath knows", path.display()));
-                return Err(
-                    error.hint("set `format` to csv, tsv, json, jsonl or parquet, or end a folder's name with `/`")
-                );
+                return Err(error.hint(format!("{}, or end a folder's name with `/`", Format::HINT)));
             }
             _ if path.is_file() || text.contains('*') => Self::File(path),
             _ => Self::Folder(path),
@@ -88,6 +97,10 @@ pub struct Connection {
     /// Its name in the project. Empty for a path or a URL that is given in place.
     pub name: String,
     pub location: Location,
+    /// The server of a file or a folder, whose path is then its URL.
+    pub server: Option<Address>,
+    /// A flow reads its changelogs as the tables that they tell of.
+    pub rebuilding: Option<Rebuilding>,
     pub options: FileOptions,
     pub deletion_vectors: bool,
     /// How long a lake keeps a table's old versions.
@@ -96,12 +109,25 @@ pub struct Connection {
     pub base: PathBuf,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rebuilding {
+    pub key: Vec<String>,
+    /// Later changes are left out. In microseconds since 1970.
+    pub until: Option<i64>,
+}
+
 impl Connection {
     pub fn unnamed(text: &str, base: &Path, options: FileOptions) -> Result<Self> {
         options.validate()?;
+        let (server, location) = match Address::parse(text).transpose()? {
+            Some((server, path)) => (Some(server), Location::of_path(path.clone(), &path.to_string_lossy(), &options)?),
+            None => (None, Location::parse(text, base, &options)?),
+        };
         Ok(Self {
             name: String::new(),
-            location: Location::parse(text, base, &options)?,
+            location,
+            server,
+            rebuilding: None,
             options,
             deletion_vectors: true,
             retention: None,
@@ -114,13 +140,21 @@ impl Connection {
         matches!(self.location, Location::File(_) | Location::Standard)
     }
 
-    /// Whether the options for files mean anything to it.
     pub fn is_lake(&self) -> bool {
         matches!(self.location, Location::Folder(_)) && !self.holds_files()
     }
 
+    /// Whether the options for files mean anything to it.
     pub fn holds_files(&self) -> bool {
-        self.is_one_table() || (matches!(self.location, Location::Folder(_)) && self.options.format.is_some())
+        self.is_one_table()
+            || (matches!(self.location, Location::Folder(_))
+                && (self.options.stated_format().is_some() || self.options.is_hive()))
+    }
+
+    /// Whether it has a setting for files that arrive.
+    pub fn awaits_files(&self) -> bool {
+        let FileOptions { flag_file, wait, settle, archive, .. } = &self.options;
+        self.is_one_table() && [flag_file, wait, settle, archive].iter().any(|setting| setting.is_some())
     }
 
     /// How messages name one of its tables.

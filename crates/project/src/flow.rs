@@ -50,6 +50,36 @@ pub struct Flow {
     /// It runs whenever the flow that writes its source does.
     pub follows: bool,
     pub unsettled: Unsettled,
+    /// It loads each file once.
+    pub arriving: Option<Arriving>,
+    /// The business date has been put into the path of its source.
+    pub reads_by_date: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Arriving {
+    /// Its files have many names, and a changed one replaces its own rows.
+    pub has_many: bool,
+    /// The flow says how to load, so a table that has rows of unknown files is no surprise.
+    pub is_asked_for: bool,
+}
+
+impl Arriving {
+    /// With `takes_each`, a file's rows can be loaded without the others'.
+    pub fn of(from: &[Reference], load: &Load, takes_each: bool) -> Option<Self> {
+        let [Reference { connection, .. }] = from else { return None };
+        let Location::File(path) = &connection.location else { return None };
+        let (has_many, is_pattern) = (Files::is_pattern(path) || connection.is_dated(), Files::is_pattern(path));
+        let is_flagged = connection.options.flag_file.is_some();
+        let is_arriving = match load {
+            Load::Append => has_many || connection.awaits_files(),
+            Load::Upsert if is_pattern => takes_each || is_flagged,
+            Load::Replace | Load::Partition(_) if is_pattern => is_flagged && *load == Load::Replace,
+            Load::Replace | Load::Partition(_) | Load::Upsert => connection.awaits_files(),
+            Load::Changelog(_) | Load::Model(_) => false,
+        };
+        is_arriving.then_some(Self { has_many, is_asked_for: true })
+    }
 }
 
 impl Flow {
@@ -73,6 +103,8 @@ impl Flow {
             max_rejects: None,
             follows: false,
             unsettled: Unsettled::Nothing,
+            arriving: None,
+            reads_by_date: false,
         }
     }
 
@@ -126,10 +158,18 @@ impl Flow {
             _ if !(matches!(capture, Capture::Full | Capture::Diff)
                 || capture.is_by_date()
                 || from.iter().all(|from| {
-                    is_database(from) || (matches!(capture, Capture::Log { .. }) && from.connection.is_lake())
+                    is_database(from)
+                        || (matches!(capture, Capture::Log { .. })
+                            && (from.connection.is_lake() || from.connection.rebuilding.is_some()))
                 })) =>
             {
-                "this capture needs a database; for a lake there is `log`, and for files `diff`"
+                "this capture needs a database; for a lake or a changelog there is `log`, and for files `diff`"
+            }
+            _ if self.arriving.is_none() && from.iter().any(|from| from.connection.awaits_files()) => {
+                "`flag_file`, `wait`, `settle` and `archive` are for one file or pattern whose files are loaded one by one; load those into a table first"
+            }
+            _ if (self.loads_changes() || self.strategy.model().is_some()) && to.connection.is_dated() => {
+                "this load keeps one table, so `to` cannot hold a date; `layout: hive` has a folder for each day"
             }
             _ if self.loads_changes() && to.connection.location == Location::Standard => {
                 "changes need a target that can keep a checkpoint"
@@ -155,8 +195,8 @@ impl Flow {
             _ if self.strategy.deletes == Deletes::Soft && (*load != Load::Upsert || !self.sees_deletes()) => {
                 "`deletes: soft` goes with `load: upsert`, and a capture that sees deletes or `missing: delete`"
             }
-            Load::Append if reads_pattern && *capture == Capture::Full => {
-                "each run reads all the files that match, so `append` would repeat their rows; use `replace` or `upsert`"
+            Load::Append if reads_pattern && *capture == Capture::Full && self.arriving.is_none() => {
+                "to append each file once, give each pattern a flow of its own"
             }
             _ => return None,
         })
@@ -230,10 +270,13 @@ impl Reference {
             }
             Location::Sqlite(file) => (path(file), None, name.clone()),
             Location::Standard => (String::new(), None, "-".to_owned()),
-            Location::File(file) => (String::new(), None, path(file)),
+            Location::File(file) => (String::new(), None, crate::dated::any_date(&path(file))),
             Location::Folder(folder) => {
-                let ending =
-                    self.connection.options.format.map(|format| format!(".{}", format.extension())).unwrap_or_default();
+                let ending = if self.connection.holds_files() && !self.connection.options.is_hive() {
+                    self.connection.options.ending()
+                } else {
+                    String::new()
+                };
                 (
                     String::new(),
                     None,

@@ -2,10 +2,13 @@
 
 mod capture;
 mod connection;
+mod dated;
 mod flow;
 mod load;
 mod model;
+mod node;
 mod pattern;
+mod routes;
 mod rules;
 mod variables;
 mod yaml;
@@ -17,8 +20,8 @@ use indexmap::IndexMap;
 use towpath_clean::ColumnRule;
 use towpath_core::{Context, Error, Result, names};
 
-pub use connection::{Connection, Location};
-pub use flow::{Extent, Flow, OnError, Reference};
+pub use connection::{Connection, Location, Rebuilding};
+pub use flow::{Arriving, Extent, Flow, OnError, Reference};
 pub use pattern::Pattern;
 pub use towpath_files::TABLE;
 
@@ -31,6 +34,8 @@ pub struct Project {
     pub timezone: Tz,
     pub connections: Vec<Connection>,
     pub flows: Vec<Flow>,
+    /// If it delivers or receives files.
+    pub node: Option<towpath_exchange::Node>,
     /// Named rules for columns.
     pub standards: IndexMap<String, ColumnRule>,
     /// The record of its runs, which queries know as `ledger`.
@@ -46,6 +51,7 @@ impl Default for Project {
             timezone: Tz::UTC,
             connections: Vec::new(),
             flows: Vec::new(),
+            node: None,
             standards: IndexMap::new(),
             ledger: None,
             version: String::new(),
@@ -85,6 +91,18 @@ impl Project {
         project.ledger = Some(Connection { name: "ledger".to_owned(), ..ledger });
         project.standards =
             file.standards.iter().flatten().map(|(name, entry)| (name.clone(), rules::rule(entry))).collect();
+        project.node = file
+            .node
+            .as_ref()
+            .map(|node| node.value.resolve(&project).map_err(|error| yaml::located(error.about("node"), &main, node)))
+            .transpose()?;
+        for (name, entry) in file.deliveries.unwrap_or_default() {
+            let node = project.node.as_ref().ok_or_else(|| Error::usage("it needs the project's `node`"));
+            let delivery = node.and_then(|node| entry.value.resolve(&name, node, &project));
+            let delivery = delivery
+                .map_err(|error| yaml::located(error.about(format_args!("delivery `{name}`")), &main, &entry))?;
+            project.node.iter_mut().for_each(|node| node.deliveries.push(delivery.clone()));
+        }
         project.add_flows(&main, file.flows, &mut texts)?;
         let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
         for path in towpath_files::disk::entries(&folder.join("flows"), None)?.into_iter().filter(is_yaml) {

@@ -11,17 +11,19 @@ use serde_saphyr::Spanned;
 use towpath_capture::{Capture, Drift};
 use towpath_clean::{Amount, Check, Dedup};
 use towpath_core::setting::{FromOne, Short, duration};
-use towpath_core::text::times::DateOrder;
+
 use towpath_core::{Error, Result, names};
 use towpath_deliver::{Deletes, Load, Missing, Strategy};
-use towpath_files::{FileOptions, Files, Format, Kind};
+use towpath_files::{FileOptions, Files, Kind, file_settings};
 
 use crate::capture::CaptureEntry;
 use crate::load::{LoadEntry, usual_key};
-use crate::model::{Rows, Unsettled, cheapest_capture, literal_rows};
+use crate::model::{Rows, Unsettled, literal_rows};
+use crate::node::{DeliveryEntry, NodeEntry};
+use crate::routes::{self, RouteEntry};
 use crate::rules::Columns;
 use crate::variables::expand;
-use crate::{Connection, Flow, Location, OnError, Pattern, Project, Reference, TABLE};
+use crate::{Arriving, Connection, Flow, Location, OnError, Pattern, Project, Rebuilding, Reference, TABLE};
 
 pub type Flows = Option<IndexMap<String, Spanned<FlowEntry>>>;
 
@@ -31,6 +33,8 @@ pub struct ProjectFile {
     pub standards: Option<Columns>,
     pub timezone: Option<Spanned<String>>,
     pub connections: Option<IndexMap<String, Spanned<Short<ConnectionEntry>>>>,
+    pub node: Option<Spanned<NodeEntry>>,
+    pub deliveries: Option<IndexMap<String, Spanned<DeliveryEntry>>>,
     pub flows: Flows,
 }
 
@@ -40,35 +44,27 @@ pub struct FlowsFile {
     pub flows: Flows,
 }
 
-/// A struct that also has the options for files. Serde cannot both flatten them and refuse unknown keys.
+/// A struct that also has the settings for files.
 macro_rules! with_file_options {
-    ($name:ident { $($field:ident: $ty:ty),* $(,)? }) => {
+    ({ $($setting:ident: $kind:ty,)* } $name:ident { $($field:ident: $ty:ty),* $(,)? }) => {
         #[derive(Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct $name {
             $($field: Option<$ty>,)*
-            format: Option<Format>,
-            encoding: Option<String>,
-            separator: Option<String>,
-            header: Option<bool>,
-            skip_lines: Option<usize>,
-            quotes: Option<bool>,
-            date_order: Option<DateOrder>,
+            $($setting: Option<$kind>,)*
         }
 
         impl $name {
             fn file_options(&self) -> FileOptions {
-                let &Self { format, header, skip_lines, quotes, date_order, .. } = self;
-                let (encoding, separator) = (self.encoding.clone(), self.separator.clone());
-                FileOptions { format, encoding, separator, header, skip_lines, quotes, date_order, ..FileOptions::default() }
-        }
+                FileOptions { $($setting: self.$setting.clone(),)* ..FileOptions::default() }
+            }
         }
     };
 }
 
-with_file_options!(ConnectionEntry { url: String, deletion_vectors: bool, retention: String });
+file_settings!(with_file_options ConnectionEntry { url: String, deletion_vectors: bool, retention: String });
 
-with_file_options!(FlowEntry {
+file_settings!(with_file_options FlowEntry {
     from: Short<Vec<String>>,
     exclude: Short<Vec<String>>,
     select: String, rows: Rows,
@@ -87,6 +83,7 @@ with_file_options!(FlowEntry {
     dedup: Dedup,
     max_rejects: Amount,
     allow_empty: bool,
+    routes: Vec<RouteEntry>,
 });
 
 impl FromOne for ConnectionEntry {
@@ -155,7 +152,7 @@ impl ConnectionEntry {
 pub fn reference(text: &str, whole: &str, project: &Project, options: &FileOptions) -> Result<Reference> {
     let text = expand(text)?;
     let (name, table) = text.split_once('.').unwrap_or((&text, whole));
-    let is_path = text.contains(['/', '\\']) || text == "-" || Kind::of(Path::new(&text)).format.is_some();
+    let is_path = text.contains(['/', '\\']) || text == "-" || Kind::of(Path::new(&text)).is_known();
     match project.connection(name) {
         Ok(connection) => Reference::new(connection.clone(), table),
         Err(_) if is_path => Reference::new(Connection::unnamed(&text, &project.folder, options.clone())?, whole),
@@ -164,18 +161,13 @@ pub fn reference(text: &str, whole: &str, project: &Project, options: &FileOptio
 }
 
 impl FlowEntry {
-    /// The flows that copy this one's dimension to other targets.
+    /// The flows that copy this one's dimension to other targets, or route its rows.
     pub fn publishers(&self, flow: &Flow, project: &Project) -> Result<Vec<Flow>> {
         let publisher = |text: &String| {
-            let mut to = reference(text, TABLE, project, &FileOptions::default())?;
-            to.name = to.for_table(&flow.to.name.name);
-            let capture = cheapest_capture(&flow.to);
-            let name =
-                format!("{}_to_{}", flow.name, to.label().replace(|letter: char| !letter.is_alphanumeric(), "_"));
-            let own = Flow { capture, ..Flow::new(&name, vec![flow.to.clone()], to, Strategy::of(Load::Upsert)) };
-            own.objection(false, false).map_or(Ok(own), |why| Err(Error::usage(why)))
+            routes::destination(flow, text, project).and_then(|(name, to)| routes::follower(flow, name, to, None))
         };
-        self.load.iter().flat_map(LoadEntry::published).map(publisher).collect()
+        let published = self.load.iter().flat_map(LoadEntry::published).map(publisher).collect::<Result<Vec<_>>>()?;
+        Ok([published, routes::flows(self.routes.as_deref().unwrap_or_default(), flow, project)?].concat())
     }
 
     /// `texts` gets any further file that the flow reads.
@@ -228,10 +220,28 @@ impl FlowEntry {
         if let Some(matching) = rules.dedup.as_mut().and_then(|dedup| dedup.matching.as_mut()) {
             matching.key = std::mem::replace(&mut key, vec![matching.member.clone()]);
         }
-        let capture = self.capture.as_ref().map_or(Ok(Capture::Full), CaptureEntry::resolve)?;
-        let usual =
-            if capture != Capture::Full || (reads_pattern && !key.is_empty()) { Load::Upsert } else { Load::Replace };
+        let mut capture = self.capture.as_ref().map_or(Ok(Capture::Full), CaptureEntry::resolve)?;
+        if matches!(capture, Capture::Log { .. })
+            && (reads_files || self.capture.as_ref().is_some_and(CaptureEntry::is_of_changelog))
+        {
+            // It has all its history, so there is no snapshot.
+            capture = Capture::Log { start: Some(String::new()) };
+            from.iter_mut()
+                .for_each(|from| from.connection.rebuilding = Some(Rebuilding { key: key.clone(), until: None }));
+        }
+        // A query or `dedup` may need all the files' rows.
+        let takes_each = select.is_none() && rules.dedup.is_none() && self.missing != Some(Missing::Delete);
+        let is_one_place = matches!(&from[..], [only] if only.connection.is_one_table())
+            && to.connection.location != Location::Standard;
+        let usual = match () {
+            () if capture != Capture::Full || (reads_pattern && !key.is_empty()) => Load::Upsert,
+            () if reads_pattern && takes_each && is_one_place => Load::Append,
+            () => Load::Replace,
+        };
         let load = self.load.as_ref().map_or(Ok(usual), LoadEntry::resolve)?;
+        let arriving = Arriving::of(&from, &load, takes_each).filter(|_| is_one_place && capture == Capture::Full);
+        let arriving =
+            arriving.map(|arriving| Arriving { is_asked_for: self.load.is_some() || load != Load::Append, ..arriving });
         // `shop.log_*` and `log_*` both name tables of the flow's sources.
         let exclude =
             list(&self.exclude).iter().map(|text| Pattern::new(text.rsplit('.').next().unwrap_or(text))).collect();
@@ -259,6 +269,8 @@ impl FlowEntry {
             allow_empty: self.allow_empty == Some(true) || own_source.is_some(),
             follows: matches!(unsettled, Unsettled::Shrunken(_)),
             unsettled,
+            arriving,
+            reads_by_date: false,
             capture,
             drift: self.drift.unwrap_or_default(),
             interval: self.interval.as_deref().map(duration).transpose()?,

@@ -1,3 +1,4 @@
+mod files;
 mod quality;
 
 use std::path::PathBuf;
@@ -5,11 +6,12 @@ use std::path::PathBuf;
 use chrono::NaiveDate;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use towpath_core::text::times::DateOrder;
+
 use towpath_deliver::{Load, Missing};
-use towpath_files::{FileOptions, Format};
+
 use towpath_project::OnError;
 
+pub use files::{FileFlags, TextFlags};
 pub use quality::{Errors, Match, Profile, Replay, Report};
 
 /// Moves data from databases and files into a warehouse, and keeps it right.
@@ -105,6 +107,17 @@ pub enum Command {
         #[arg(long, conflicts_with_all = ["flows", "id"])]
         all: bool,
     },
+    /// Make a node's secret key, if the file is not there yet, and print the public key that its peers need
+    Key { file: PathBuf },
+    /// Take in the files that peers have sent, pass them on, and send the project's deliveries
+    Exchange,
+    /// Show where files went, and when
+    Routes {
+        /// Only the files whose names match
+        pattern: Option<String>,
+    },
+    /// Show when each peer was last heard from, what it owes, and whether it is late
+    Peers,
     /// List past runs, or show one
     Runs {
         /// The number of a run
@@ -207,54 +220,6 @@ pub struct Copy {
     pub files: FileFlags,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Files (these are for FROM if it is a text file, and otherwise for TO)")]
-pub struct FileFlags {
-    /// csv, tsv, json, jsonl or parquet, for the side whose name does not tell
-    #[arg(long, value_parser = word::<Format>)]
-    pub format: Option<Format>,
-    #[command(flatten)]
-    pub text: TextFlags,
-    /// The format of TO
-    #[arg(long, value_name = "FORMAT", value_parser = word::<Format>)]
-    pub to_format: Option<Format>,
-    /// The encoding of TO
-    #[arg(long, value_name = "ENCODING")]
-    pub to_encoding: Option<String>,
-    /// The separator of TO
-    #[arg(long, value_name = "SEPARATOR")]
-    pub to_separator: Option<String>,
-}
-
-#[derive(Args)]
-pub struct TextFlags {
-    /// Such as gbk, gb18030, big5 or windows-1252 [default: utf-8]
-    #[arg(long)]
-    pub encoding: Option<String>,
-    /// One character, or tab
-    #[arg(long)]
-    pub separator: Option<String>,
-    /// Whether the first row holds the columns' names
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    pub header: Option<bool>,
-    /// The number of lines above the header
-    #[arg(long, value_name = "N")]
-    pub skip_lines: Option<usize>,
-    /// Whether " quotes a field
-    #[arg(long, value_name = "BOOL")]
-    pub quotes: Option<bool>,
-    /// dmy or mdy: how to read a date such as 03/04/2026
-    #[arg(long, value_name = "ORDER", value_parser = word::<DateOrder>)]
-    pub date_order: Option<DateOrder>,
-}
-
-impl TextFlags {
-    pub fn options(self) -> FileOptions {
-        let Self { encoding, separator, header, skip_lines, quotes, date_order } = self;
-        FileOptions { encoding, separator, header, skip_lines, quotes, date_order, ..FileOptions::default() }
-    }
-}
-
 /// A setting's value, spelled as in a project.
 fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
     T::deserialize(text.into_deserializer())
@@ -280,16 +245,8 @@ fn date(text: &str) -> Result<NaiveDate, String> {
 }
 
 fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power =
-        ["", "k", "m", "g", "t"].iter().position(|prefix| *prefix == unit.to_lowercase().trim_end_matches(['i', 'b']));
-    let bytes = number
-        .trim()
-        .parse::<f64>()
+    towpath_core::setting::size(text)
         .ok()
-        .zip(power)
-        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
-    bytes
         .filter(|&bytes| bytes >= 64 << 20)
         .ok_or_else(|| "write a size of at least 64MiB, such as 512MiB or 2GiB".to_owned())
 }

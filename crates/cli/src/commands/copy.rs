@@ -53,9 +53,30 @@ pub fn copy(arguments: Copy, common: &Common) -> Result<Exit> {
 
 /// Deals the flags for files to the two sides.
 fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Connection)> {
-    let FileFlags { format, text, to_format, to_encoding, to_separator } = flags;
+    let FileFlags {
+        format,
+        text,
+        to_format,
+        to_encoding,
+        to_separator,
+        to_widths,
+        compression,
+        to_flag_file,
+        layout,
+        metastore,
+    } = flags;
     let open = |text, options| Connection::unnamed(text, Path::new(""), options);
-    let has_format = |text| Kind::of(Path::new(text)).format.is_some();
+    let as_files = |text| {
+        open(text, FileOptions { format: Some(Format::Csv), ..FileOptions::default() }).map(|side| side.location)
+    };
+    let kind = |text| match as_files(text) {
+        Ok(Location::File(path)) => Kind::of(&path),
+        _ => Kind::of(Path::new("")),
+    };
+    let has_format = |text| kind(text).is_known();
+    let hive = FileOptions { layout, metastore, ..FileOptions::default() };
+    let is_hive_written = hive.is_hive() && matches!(as_files(to), Ok(Location::Folder(_)));
+    let is_hive_read = hive.is_hive() && !is_hive_written;
     let could_be_files = |text| {
         open(text, FileOptions { format: Some(Format::Csv), ..FileOptions::default() })
             .is_ok_and(|side| side.holds_files())
@@ -68,20 +89,35 @@ fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Co
     let to_needs_format = to_format.is_none() && could_be_files(to) && !has_format(to);
     // Standard input can tell its own format, and standard output cannot.
     let from_needs_format = could_be_files(from) && !(has_format(from) || is_lake() || [from, to] == ["-"; 2]);
-    let is_format_from = from_needs_format || (!to_needs_format && could_be_files(from) && has_format(from));
+    let is_format_from =
+        (from_needs_format && !is_hive_written) || (!to_needs_format && could_be_files(from) && has_format(from));
     let (from_format, format) = if is_format_from { (format, None) } else { (None, format) };
 
-    let text = text.options();
-    let reads_text =
-        from == "-" || from_format.or(Kind::of(Path::new(from)).format).is_some_and(|format| format != Format::Parquet);
+    let mut text = text.options();
+    let reads_text = match from_format.or(kind(from).format) {
+        Some(format) => !format.describes_itself() || kind(from).compression.is_some(),
+        None => from == "-" || is_hive_read || matches!(as_files(from), Ok(Location::File(_))),
+    };
+    // A setting that only the written format has is for that.
+    let (read_format, written_format) = (from_format.or(kind(from).format), to_format.or(format).or(kind(to).format));
+    let is_written = |own| written_format == Some(own) && read_format.is_some_and(|read| read != own);
+    let own = FileOptions {
+        sheet: text.sheet.take_if(|_| is_written(Format::Xlsx)),
+        row_path: text.row_path.take_if(|_| is_written(Format::Xml)),
+        ..FileOptions::default()
+    };
     let (read, written) = if reads_text { (text, FileOptions::default()) } else { (FileOptions::default(), text) };
     let written = FileOptions {
         format: to_format.or(format),
         encoding: to_encoding,
         separator: to_separator,
-        ..FileOptions::default()
+        widths: to_widths,
+        compression,
+        flag_file: to_flag_file,
+        ..own
     }
     .or(&written);
+    let (read, written) = if is_hive_read { (read.or(&hive), written) } else { (read, written.or(&hive)) };
     let (from, to) = (open(from, FileOptions { format: from_format, ..read })?, open(to, written)?);
     if !to.holds_files() && to.options != FileOptions::default() {
         return Err(Error::usage("there are options for files, but no file that they could be for"));
@@ -92,7 +128,7 @@ fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Co
 /// A Delta table's own folder, as its lake and its name.
 fn lake_table(connection: &Connection) -> Option<Reference> {
     let Location::Folder(folder) = &connection.location else { return None };
-    let folder = Some(folder).filter(|folder| Lake::is_table(folder) && connection.options.format.is_none())?;
+    let folder = Some(folder).filter(|folder| Lake::is_table(folder) && connection.is_lake())?;
     let lake = Connection {
         location: Location::Folder(folder.parent()?.join(if folder.components().count() == 1 { "." } else { "" })),
         ..connection.clone()

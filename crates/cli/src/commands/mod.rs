@@ -1,6 +1,7 @@
 mod copy;
 mod demo;
 mod errors;
+mod exchange;
 mod init;
 mod plan;
 mod profile;
@@ -35,6 +36,10 @@ pub fn dispatch(Arguments { command, common }: Arguments) -> Result<Exit> {
         Command::Uninstall { flows, id, all } => uninstall::uninstall(&flows, id.as_deref(), all, &common),
         Command::Verify { flows, repair: true } => verify::repair(&flows, &common),
         Command::Verify { flows, .. } => verify::verify(&common.engine()?, &flows, common.json),
+        Command::Key { file } => exchange::key(&file),
+        Command::Exchange => exchange::exchange(&common),
+        Command::Routes { pattern } => exchange::routes(pattern.as_deref(), &common),
+        Command::Peers => exchange::peers(&common),
         Command::Runs { run, limit } => runs::runs(run, limit, &common),
     }
 }

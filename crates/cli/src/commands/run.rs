@@ -12,7 +12,8 @@ pub fn run(arguments: &Run, common: &Common) -> Result<Exit> {
     project.check_flow_names(&arguments.flows.names)?;
     let (folder, version, has_flows) = (project.folder.clone(), project.version.clone(), !project.flows.is_empty());
     let is_followed = |flow: &Flow| {
-        flow.loads_changes() && (arguments.flows.names.is_empty() || arguments.flows.names.contains(&flow.name))
+        (flow.loads_changes() || flow.arriving.is_some())
+            && (arguments.flows.names.is_empty() || arguments.flows.names.contains(&flow.name))
     };
     if arguments.follow && !project.flows.iter().any(is_followed) {
         return Err(Error::usage("there is no flow to follow").hint("give one a `capture`, such as `log`"));

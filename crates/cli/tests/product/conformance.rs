@@ -1,6 +1,6 @@
 //! What every connector must do. A new one adds a line to the list at the end.
 
-use crate::support::{Database, Dir, people};
+use crate::support::{Database, Dir, Remote, people};
 
 /// A connector under test, with a folder for the files that go in and come out.
 struct Store {
@@ -31,6 +31,23 @@ impl Store {
             }
             .with_flows(""),
         )
+    }
+
+    /// A folder on a server, which is a lake unless it has a format.
+    fn remote(scheme: &str, format: Option<&str>) -> Option<Self> {
+        let url = Remote::on(scheme)?.url("store");
+        let Some(format) = format else { return Self::local(&url) };
+        let (connection, to) = (format!("{{url: '{url}', format: {format}}}"), format!("{url} --to-format {format}"));
+        Some(Self { connection, to, ..Self::local("")? }.with_flows(""))
+    }
+
+    fn hive(scheme: &str, format: &str) -> Option<Self> {
+        let url = if scheme.is_empty() { "store".to_owned() } else { Remote::on(scheme)?.url("store") };
+        let (connection, to) = (
+            format!("{{url: '{url}', format: {format}, layout: hive}}"),
+            format!("{url} --to-format {format} --layout hive"),
+        );
+        Some(Self { connection, to, ..Self::local("")? }.with_flows(""))
     }
 
     fn connected(self) -> Self {
@@ -101,8 +118,11 @@ fn types(store: Store) {
         "in: {select: all.sql, to: s.订单 Types, key: id}\n  empty: {select: none.sql, to: back.parquet}\n  \
          back: {from: s.订单 Types, to: back.parquet, load: append}",
     );
-    store.dir.write("all.sql", TYPES).write("none.sql", format!("{TYPES} where false")).ok("run");
-    assert_eq!(store.dir.query("select * from 'back.parquet' order by id"), TYPES_AS_CSV);
+    // ORC refuses the last second of 1969.
+    let [all, expected] = [TYPES, TYPES_AS_CSV]
+        .map(|text| if store.to.contains("orc") { text.replace("1969-12-31", "1969-12-30") } else { text.to_owned() });
+    store.dir.write("all.sql", all).write("none.sql", format!("{TYPES} where false")).ok("run");
+    assert_eq!(store.dir.query("select * from 'back.parquet' order by id"), expected);
     store.dir.ok("verify in");
 }
 
@@ -294,6 +314,15 @@ macro_rules! suite {
                 rejected_rows_are_kept_once, a_rejected_row_is_not_a_missing_one);
         }
     )*};
+    (only $cases:tt; $($name:ident: $store:expr,)*) => {$(
+        mod $name {
+            use super::Store;
+            suite!(@listed $store; $cases);
+        }
+    )*};
+    (@listed $store:expr; [$($case:ident),*]) => {
+        suite!(@cases $store; $($case),*);
+    };
     (@cases $store:expr; $($case:ident),*) => {$(
         #[test]
         fn $case() {
@@ -314,4 +343,32 @@ suite! {
     json: Store::files("json"),
     jsonl: Store::files("jsonl"),
     parquet: Store::files("parquet"),
+    orc: Store::files("orc"),
+    avro: Store::files("avro"),
+    xml: Store::files("xml"),
+    ftp: Store::remote("ftp", Some("csv")),
+    ftps: Store::remote("ftps", Some("parquet")),
+    sftp: Store::remote("sftp", Some("jsonl")),
+    s3: Store::remote("s3", Some("parquet")),
+    hdfs: Store::remote("hdfs", Some("orc")),
+    lake_on_sftp: Store::remote("sftp", None),
+    lake_on_s3: Store::remote("s3", None),
+    lake_on_hdfs: Store::remote("hdfs", None),
+}
+
+// These have no empty string, and DBF no space at a text's end.
+suite! {
+    only [replace_and_append, upsert, upsert_into_a_table_with_no_key, duplicate_keys_stop, partition, an_empty_read_wipes_nothing, abort, kill_and_rerun,
+        a_killed_first_load_leaves_no_table, a_killed_append_of_two_tables_lands_once, two_writers, rejected_rows_are_kept_once];
+    xlsx: Store::files("xlsx"),
+    dbf: Store::files("dbf"),
+}
+
+// Hive's layout has no upsert.
+suite! {
+    only [types, replace_and_append, partition, an_empty_read_wipes_nothing, a_killed_first_load_leaves_no_table, a_killed_append_of_two_tables_lands_once,
+        two_writers, rejected_rows_are_kept_once];
+    hive_text: Store::hive("", "tsv"),
+    hive_on_hdfs: Store::hive("hdfs", "orc"),
+    hive_on_s3: Store::hive("s3", "parquet"),
 }

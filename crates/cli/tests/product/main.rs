@@ -9,17 +9,23 @@ mod capture;
 #[macro_use]
 mod star;
 
+mod arrivals;
 mod chinook;
 mod commands;
 mod conformance;
 mod csv;
+mod delivery;
 mod files;
+mod formats;
+mod hive;
 mod lake;
 mod logins;
 mod manual;
 mod mysql;
+mod places;
 mod postgres;
 mod projects;
 mod quality;
 mod queries;
+mod routes;
 mod sqlite;

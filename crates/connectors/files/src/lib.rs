@@ -1,16 +1,31 @@
-//! Files as tables: CSV and TSV, JSON and JSON Lines, and Parquet. The lake builds on this crate too.
+//! Files as tables, in every format. The lake and Hive build on this crate too.
 
+pub mod arrival;
+mod avro;
+pub mod constants;
 mod csv;
-pub mod disk;
+mod dbf;
+mod excel;
+mod format;
 mod json;
 pub mod memo;
 pub mod merge;
 mod options;
+mod orc;
+mod ordered;
+mod packing;
 pub mod parquet;
+mod pieces;
 mod place;
-mod source;
+mod shared_file;
+pub mod source;
 mod target;
 mod text;
+mod varint;
+mod xml;
 
-pub use options::{FileOptions, Format, Kind};
+pub use format::{Compression, Format, Kind};
+pub use options::{FileOptions, Layout, WidthUnit};
 pub use place::{Files, TABLE};
+pub use target::Output;
+pub use towpath_places::disk;

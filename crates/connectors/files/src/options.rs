@@ -1,129 +1,177 @@
-use std::path::Path;
+//! The settings for files.
+
+use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
 use serde::Deserialize;
-use towpath_core::text::times::DateOrder;
-use towpath_core::{Error, Result};
+use towpath_core::{Error, Result, setting};
+
+use crate::arrival::Sending;
+use crate::{Format, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
-    Csv,
-    Tsv,
-    Json,
-    Jsonl,
-    Parquet,
+pub enum WidthUnit {
+    Bytes,
+    Characters,
 }
 
-impl Format {
-    pub fn extension(self) -> &'static str {
-        match self {
-            Self::Csv => "csv",
-            Self::Tsv => "tsv",
-            Self::Json => "json",
-            Self::Jsonl => "jsonl",
-            Self::Parquet => "parquet",
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    /// A folder for each table, and in it one for each partition.
+    Hive,
+}
+
+/// Calls a macro with the list of settings, since Serde cannot both flatten a struct and refuse unknown keys.
+#[macro_export]
+macro_rules! file_settings {
+    ($then:ident $($more:tt)*) => {
+        $then! {
+            {
+                format: $crate::Format,
+                compression: $crate::Compression,
+                encoding: String,
+                separator: String,
+                header: bool,
+                skip_lines: usize,
+                quotes: bool,
+                escapes: bool,
+                null_marker: String,
+                date_order: towpath_core::text::times::DateOrder,
+                names: Vec<String>,
+                widths: Vec<usize>,
+                width_unit: $crate::WidthUnit,
+                sheet: String,
+                header_rows: usize,
+                row_path: String,
+                member: String,
+                max_inflation: u64,
+                flag_file: String,
+                wait: String,
+                settle: String,
+                archive: String,
+                layout: $crate::Layout,
+                metastore: String,
+                partition_folder: String,
+            }
+            $($more)*
         }
-    }
-
-    pub fn is_json(self) -> bool {
-        matches!(self, Self::Json | Self::Jsonl)
-    }
+    };
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Compression {
-    Gzip,
-    Zstd,
-}
-
-/// What a file's name says: `orders.csv.gz` is the table `orders`, in CSV, inside gzip.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Kind {
-    pub stem: String,
-    pub format: Option<Format>,
-    pub(crate) compression: Option<Compression>,
-}
-
-impl Kind {
-    pub fn of(path: &Path) -> Self {
-        let split = |name: &str| {
-            name.rsplit_once('.')
-                .map_or((name.to_owned(), String::new()), |(stem, end)| (stem.to_owned(), end.to_lowercase()))
-        };
-        let (mut stem, mut end) = split(&path.file_name().unwrap_or_default().to_string_lossy());
-        let compression = match end.as_str() {
-            "gz" | "gzip" => Some(Compression::Gzip),
-            "zst" | "zstd" => Some(Compression::Zstd),
-            _ => None,
-        };
-        if compression.is_some() {
-            (stem, end) = split(&stem);
+macro_rules! options {
+    ({ $($setting:ident: $ty:ty,)* }) => {
+        /// How files are read or written. What is not set is taken from each file's name and contents.
+        #[derive(Debug, Clone, Default, PartialEq, Eq)]
+        pub struct FileOptions {
+            $(pub $setting: Option<$ty>,)*
+            /// A file that no pattern matches: the one that the rows go to.
+            pub except: Option<PathBuf>,
+            /// The lines above the header, of a file that is written anew.
+            pub title: Vec<u8>,
+            /// What the flag file of a written file says about the load.
+            pub sending: Option<Sending>,
+            /// A row may lack its last fields, as in a Hive table that has gained columns.
+            pub allows_short_rows: bool,
         }
-        let format = match end.as_str() {
-            "csv" | "txt" => Some(Format::Csv),
-            "tsv" | "tab" => Some(Format::Tsv),
-            "json" => Some(Format::Json),
-            "jsonl" | "ndjson" => Some(Format::Jsonl),
-            "parquet" | "pq" => Some(Format::Parquet),
-            _ => None,
-        };
-        Self { stem, format, compression }
-    }
+
+        impl FileOptions {
+            /// These options, and `others` for those that are not set.
+            pub fn or(self, others: &Self) -> Self {
+                Self { $($setting: self.$setting.or_else(|| others.$setting.clone()),)* ..self }
+            }
+        }
+    };
 }
 
-/// How files are read or written. What is not set is taken from each file's name and contents.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct FileOptions {
-    pub format: Option<Format>,
-    pub encoding: Option<String>,
-    pub separator: Option<String>,
-    pub header: Option<bool>,
-    /// Lines above the header.
-    pub skip_lines: Option<usize>,
-    /// Whether `"` quotes a field.
-    pub quotes: Option<bool>,
-    pub date_order: Option<DateOrder>,
-    /// A file that no pattern matches: the one that the rows go to.
-    pub except: Option<std::path::PathBuf>,
-    /// The lines above the header, of a file that is written anew.
-    pub title: Vec<u8>,
-}
+file_settings!(options);
 
 impl FileOptions {
     pub fn validate(&self) -> Result<()> {
         self.encoding()?;
-        self.separator().map(drop)
+        self.wait.iter().chain(&self.settle).try_for_each(|time| setting::duration(time).map(drop))?;
+        let separator = self.separator()?.unwrap_or_default();
+        let marker = self.null_marker.as_deref().unwrap_or_default();
+        Err(Error::usage(match (&self.widths, &self.names) {
+            (Some(widths), _) if widths.is_empty() || widths.iter().any(|width| !(1..=1 << 20).contains(width)) => {
+                "each of `widths` must be from 1 to 1048576"
+            }
+            (Some(widths), Some(names)) if widths.len() != names.len() => "`names` and `widths` differ in number",
+            (Some(_), _) if self.format.is_some_and(|format| format != Format::Fixed) || self.separator.is_some() => {
+                "`widths` are for the format `fixed`, which has no separator"
+            }
+            (_, Some(names)) if names.is_empty() => "`names` cannot be empty",
+            _ if self.header_rows == Some(0) => "`header_rows` cannot be 0; for no header, set `header` to false",
+            _ if self.escapes == Some(true)
+                && (separator.contains('\\') || separator.starts_with(|first: char| first.is_ascii_alphanumeric())) =>
+            {
+                "with `escapes`, the separator cannot hold a backslash or start with a letter or a digit"
+            }
+            _ if marker.contains(['\r', '\n', '"']) || (!separator.is_empty() && marker.contains(&separator)) => {
+                "`null_marker` cannot hold the separator, a quote or a line break"
+            }
+            _ if self.flag_file.as_ref().is_some_and(|name| name.contains('/') || name == "{name}") => {
+                "`flag_file` is the name of another file in the data's folder, such as '{name}.flg'"
+            }
+            _ => return Ok(()),
+        }))
     }
 
-    /// These options, and `others` for those that are not set.
-    pub fn or(self, others: &Self) -> Self {
-        Self {
-            format: self.format.or(others.format),
-            encoding: self.encoding.or_else(|| others.encoding.clone()),
-            separator: self.separator.or_else(|| others.separator.clone()),
-            header: self.header.or(others.header),
-            skip_lines: self.skip_lines.or(others.skip_lines),
-            quotes: self.quotes.or(others.quotes),
-            date_order: self.date_order.or(others.date_order),
-            ..self
-        }
+    /// The format that the settings give, whatever a file's name.
+    pub fn stated_format(&self) -> Option<Format> {
+        self.format.or(self.widths.as_ref().map(|_| Format::Fixed))
     }
 
-    pub(crate) fn encoding(&self) -> Result<&'static Encoding> {
-        let label = self.encoding.as_deref().unwrap_or("utf-8");
-        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-            Error::usage(format!("there is no encoding `{label}`"))
-                .hint("some are utf-8, gbk, gb18030, big5, shift_jis and windows-1252")
+    pub(crate) fn format_of(&self, path: &Path) -> Result<Format> {
+        let implied = self.separator.as_ref().map(|_| Format::Csv);
+        self.stated_format().or(Kind::of(path).format).or(implied).ok_or_else(|| {
+            Error::usage(format!("the name of {} does not tell its format", path.display())).hint(Format::HINT)
         })
     }
 
-    pub(crate) fn separator(&self) -> Result<Option<u8>> {
-        match self.separator.as_deref().map(str::as_bytes) {
-            None => Ok(None),
-            Some(b"tab" | br"\t") => Ok(Some(b'\t')),
-            Some(&[byte]) if !b"\"\r\n".contains(&byte) => Ok(Some(byte)),
-            Some(_) => Err(Error::usage("`separator` must be one ASCII character other than a quote, or `tab`")),
-        }
+    /// What follows a table's name in the name of its file.
+    pub fn ending(&self) -> String {
+        let packed = self.compression.map(|compression| format!(".{}", compression.extension())).unwrap_or_default();
+        format!(".{}{packed}", self.stated_format().unwrap_or(Format::Csv).extension())
     }
+
+    pub fn is_hive(&self) -> bool {
+        self.layout.is_some() || self.metastore.is_some() || self.partition_folder.is_some()
+    }
+
+    pub(crate) fn has_header(&self) -> bool {
+        self.header.unwrap_or(self.names.is_none())
+    }
+
+    pub(crate) fn encoding(&self) -> Result<&'static Encoding> {
+        encoding(self.encoding.as_deref().unwrap_or("utf-8"))
+    }
+
+    /// People name a character that they cannot type as `\t`, `\001`, `\x01` or `\u0001`.
+    pub fn separator(&self) -> Result<Option<String>> {
+        let Some(given) = self.separator.as_deref() else { return Ok(None) };
+        let (mut separator, mut rest) = (String::new(), if given == "tab" { "\t" } else { given });
+        while let Some(first) = rest.chars().next() {
+            let coded = [(r"\x", 2, 16), (r"\u", 4, 16), (r"\", 3, 8)].into_iter().find_map(|(mark, digits, radix)| {
+                let code = u32::from_str_radix(rest.strip_prefix(mark)?.get(..digits)?, radix).ok()?;
+                Some((char::from_u32(code)?, mark.len() + digits))
+            });
+            let (letter, length) =
+                coded.or(rest.starts_with(r"\t").then_some(('\t', 2))).unwrap_or((first, first.len_utf8()));
+            separator.push(letter);
+            rest = &rest[length..];
+        }
+        if separator.is_empty() || separator.contains(['"', '\r', '\n']) {
+            return Err(Error::usage("`separator` cannot be empty, or hold a quote or a line break"));
+        }
+        Ok(Some(separator))
+    }
+}
+
+pub(crate) fn encoding(label: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        Error::usage(format!("there is no encoding `{label}`"))
+            .hint("some are utf-8, gbk, gb18030, big5, shift_jis and windows-1252")
+    })
 }

@@ -1,25 +1,27 @@
+//! Describes and reads local files in any format.
+
 use std::path::{Path, PathBuf};
 
 use towpath_core::{Error, Result, Scan, ScanRequest, Source, Table, TableName};
 
 use crate::parquet::{self, DataFile, ParquetScan};
+use crate::pieces::{self, PieceScan};
 use crate::place::Place;
 use crate::text::{self, TextScan};
-use crate::{FileOptions, Files, Format, Kind, disk};
+use crate::{FileOptions, Files, Format, disk};
 
-pub(crate) fn format_of(path: &Path, options: &FileOptions) -> Result<Format> {
-    options.format.or(Kind::of(path).format).ok_or_else(|| {
-        Error::usage(format!("the name of {} does not tell its format", path.display()))
-            .hint("set `format` to csv, tsv, json, jsonl or parquet")
-    })
+fn describe_one(path: &Path, options: &FileOptions) -> Result<Table> {
+    match options.format_of(path)? {
+        Format::Parquet => parquet::describe(path),
+        format if format.is_text() && format != Format::Xml => Ok(text::open(path, format, options)?.table),
+        format => Ok(pieces::open(path, format, options)?.table().clone()),
+    }
 }
 
-pub(crate) fn describe(paths: &[PathBuf], name: &TableName, options: &FileOptions) -> Result<Option<Table>> {
+pub fn describe(paths: &[PathBuf], name: &TableName, options: &FileOptions) -> Result<Option<Table>> {
     let mut described: Option<Table> = None;
     for path in paths {
-        let format = format_of(path, options)?;
-        let mut table =
-            if format == Format::Parquet { parquet::describe(path)? } else { text::open(path, format, options)?.table };
+        let mut table = describe_one(path, options)?;
         table.name = name.clone();
         if paths.len() > 1 {
             // What holds for one file need not hold for all.
@@ -36,11 +38,12 @@ pub(crate) fn describe(paths: &[PathBuf], name: &TableName, options: &FileOption
     Ok(described)
 }
 
-pub(crate) fn scan(paths: Vec<PathBuf>, options: FileOptions, request: ScanRequest) -> Result<Box<dyn Scan>> {
+pub fn scan(paths: Vec<PathBuf>, options: FileOptions, request: ScanRequest) -> Result<Box<dyn Scan>> {
     let first = paths.first().ok_or_else(|| Error::failed("the file is gone"))?;
-    Ok(match format_of(first, &options)? {
+    Ok(match options.format_of(first)? {
         Format::Parquet => Box::new(ParquetScan::new(paths.into_iter().map(DataFile::whole).collect(), request)),
-        _ => Box::new(TextScan::new(paths, options, request)),
+        format if format.is_text() && format != Format::Xml => Box::new(TextScan::new(paths, options, request)),
+        format => Box::new(PieceScan::new(paths, format, options, request)),
     })
 }
 
@@ -50,11 +53,11 @@ impl Source for Files {
             Place::Path(path) => Ok(vec![Self::table_name(path)]),
             Place::Standard(_) => Ok(vec!["stdin".to_owned()]),
             Place::Folder(folder) => {
-                let extension = self.options.format.map(Format::extension);
-                let files = disk::entries(folder, schema)?
-                    .into_iter()
-                    .filter(|path| path.extension().and_then(|end| end.to_str()) == extension);
-                Ok(files.map(|path| Kind::of(&path).stem).collect())
+                let folder =
+                    schema.map_or(Ok(folder.clone()), |schema| disk::table_path(folder, &TableName::bare(schema)))?;
+                let (entries, ending) = (self.site.list(&folder)?.unwrap_or_default(), self.options.ending());
+                let files = entries.iter().filter(|entry| !entry.name.starts_with('.'));
+                Ok(files.filter_map(|entry| entry.name.strip_suffix(&ending)).map(str::to_owned).collect())
             }
         }
     }

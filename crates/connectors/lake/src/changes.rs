@@ -88,7 +88,8 @@ impl Version {
             }
         }
         let is_whole = |file: &LogFile| {
-            table.folder.join(&file.path).exists() && file.partition.len() == table.partition_columns.len()
+            !matches!(table.site.stat(&table.folder.join(&file.path)), Ok(None))
+                && file.partition.len() == table.partition_columns.len()
         };
         if !removed.iter().chain(&added).all(is_whole) {
             return Ok(None);

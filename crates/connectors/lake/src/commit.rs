@@ -10,6 +10,8 @@ use towpath_core::{Applied, Context, Error, Result, Table, Type, failpoint};
 use towpath_files::disk::{self, Pending};
 use towpath_files::parquet::{DataFile, KEY, ParquetOutput, Written};
 
+use towpath_places::{Expecting, Site};
+
 use crate::log::{self, LogFile, Partition, Snapshot};
 use crate::{expiry, schema, statistics};
 
@@ -240,32 +242,27 @@ impl Commit {
     }
 
     /// Returns the new version.
-    pub fn publish(self, entry: Pending) -> Result<u64> {
-        let (version, log_folder) =
-            (self.base.as_ref().map_or(0, |base| base.version + 1), self.folder.join(log::FOLDER));
+    pub fn publish(self, site: &Site, entry: Pending) -> Result<u64> {
+        let version = self.base.as_ref().map_or(0, |base| base.version + 1);
         let mut folders = BTreeSet::new();
         for (file, path) in self.pending {
             let path = self.folder.join(path);
+            if site.is_remote() {
+                site.put(file, &path, Expecting::Anything)?;
+                continue;
+            }
             if folders.insert(disk::folder_of(&path).to_owned()) {
                 disk::make_folder(disk::folder_of(&path))?;
             }
             file.move_to(&path)?;
         }
         folders.iter().try_for_each(|folder| disk::sync_folder(folder))?;
-        disk::make_folder(&log_folder)?;
         failpoint::reach("before-commit");
-        match std::fs::hard_link(entry.path(), log::entry(&self.folder, version)) {
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                return Err(Error::passing(format!("another program changed {} during the run", self.table.name))
-                    .hint("run again"));
-            }
-            linked => linked.context(|| format!("cannot write in {}", log_folder.display()))?,
-        }
-        disk::sync_folder(&log_folder)?;
+        site.put(entry, &log::entry(&self.folder, version), Expecting::Nothing)?;
         failpoint::reach("after-commit");
-        if version > 0 && version % CHECKPOINT_EVERY == 0 {
+        if version > 0 && version.is_multiple_of(CHECKPOINT_EVERY) {
             // The commit stands, and the table is whole without a checkpoint.
-            let _ = log::write_checkpoint(&self.folder, version);
+            let _ = log::write_checkpoint(site, &self.folder, version);
         }
         Ok(version)
     }

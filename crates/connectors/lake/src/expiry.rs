@@ -5,7 +5,8 @@ use std::path::{Component, Path};
 use std::time::Duration;
 
 use deltalake_core::kernel::{Action, DeletionVectorDescriptor};
-use towpath_core::{Context, Result};
+use towpath_core::Result;
+use towpath_places::Site;
 
 use crate::commit::CHECKPOINT_EVERY;
 use crate::log::{self, Snapshot, actions};
@@ -39,28 +40,21 @@ fn paths(path: &str, vector: Option<&DeletionVectorDescriptor>) -> impl Iterator
     [Some(path.to_owned()), vector.and_then(vectors::file_name)].into_iter().flatten()
 }
 
-fn delete(path: &Path) -> Result<()> {
-    match std::fs::remove_file(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        removed => removed.context(|| format!("cannot remove {}", path.display())),
-    }
-}
-
 /// Deletes those of these files that are inside the table's folder, and that it does not have now.
-fn delete_unused(folder: &Path, table: Option<&Snapshot>, mut files: HashSet<String>) -> Result<()> {
+fn delete_unused(site: &Site, folder: &Path, table: Option<&Snapshot>, mut files: HashSet<String>) -> Result<()> {
     let used = table.iter().flat_map(|table| &table.files).flat_map(|file| paths(&file.path, file.vector.as_ref()));
     used.for_each(|path| _ = files.remove(&path));
     let is_inside = |path: &&String| Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
-    files.iter().filter(is_inside).try_for_each(|path| delete(&folder.join(path)))
+    files.iter().filter(is_inside).try_for_each(|path| site.remove(&folder.join(path)))
 }
 
 /// Deletes the files that a killed run moved into a table for an entry that it never published.
-pub fn discard(folder: &Path, table: Option<&Snapshot>, entry: &Path) -> Result<()> {
+pub fn discard(site: &Site, folder: &Path, table: Option<&Snapshot>, entry: &Path) -> Result<()> {
     let added = actions(entry)?.into_iter().flat_map(|action| match action {
         Action::Add(added) => paths(&added.path, added.deletion_vector.as_ref()).collect(),
         _ => Vec::new(),
     });
-    delete_unused(folder, table, added.collect())
+    delete_unused(site, folder, table, added.collect())
 }
 
 /// Readers start from a checkpoint, so versions go only up to one that has expired itself.
@@ -98,7 +92,8 @@ pub fn expire(table: &Snapshot, retention: Option<Duration>) -> Result<()> {
             paths(&added.path, added.deletion_vector.as_ref()).for_each(|path| _ = gone.remove(&path));
         }
     }
-    delete_unused(folder, Some(table), gone)?;
-    (oldest..first_kept)
-        .try_for_each(|version| delete(&checkpoint(version)).and_then(|()| delete(&log::entry(folder, version))))
+    delete_unused(&table.site, folder, Some(table), gone)?;
+    (oldest..first_kept).try_for_each(|version| {
+        table.site.remove(&checkpoint(version)).and_then(|()| table.site.remove(&log::entry(folder, version)))
+    })
 }

@@ -25,10 +25,12 @@ use towpath_core::{
 };
 use towpath_files::parquet::ParquetScan;
 use towpath_files::{disk, memo};
+use towpath_places::Site;
 
 use log::Snapshot;
 
 pub struct Lake {
+    site: Site,
     folder: PathBuf,
     deletion_vectors: bool,
     /// How long a replaced version stays readable, if the user has said.
@@ -38,8 +40,8 @@ pub struct Lake {
 }
 
 impl Lake {
-    pub fn new(folder: PathBuf, deletion_vectors: bool, retention: Option<Duration>) -> Self {
-        Self { folder, deletion_vectors, retention, snapshots: Mutex::default() }
+    pub fn new(site: Site, folder: PathBuf, deletion_vectors: bool, retention: Option<Duration>) -> Self {
+        Self { site, folder, deletion_vectors, retention, snapshots: Mutex::default() }
     }
 
     pub fn is_table(folder: &Path) -> bool {
@@ -50,13 +52,14 @@ impl Lake {
 
     fn snapshot(&self, name: &TableName) -> Result<Option<Arc<Snapshot>>> {
         let folder = disk::table_path(&self.folder, name)?;
+        log::fetch(&self.site, &folder)?;
         if let Some(known) = self.snapshots.lock().get(&folder).filter(|known| known.is_current()) {
             return Ok(Some(known.clone()));
         }
         if !Self::is_table(&folder) {
             return Ok(None);
         }
-        let snapshot = Arc::new(Snapshot::load(&folder, name)?);
+        let snapshot = Arc::new(Snapshot::load(&self.site, &folder, name)?);
         self.snapshots.lock().insert(folder, snapshot.clone());
         Ok(Some(snapshot))
     }
@@ -64,8 +67,25 @@ impl Lake {
 
 impl Source for Lake {
     fn tables(&self, schema: Option<&str>) -> Result<Vec<String>> {
-        let tables = disk::entries(&self.folder, schema)?.into_iter().filter(|folder| Self::is_table(folder));
-        Ok(tables.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned())).collect())
+        let folder = schema
+            .map_or(Ok(self.folder.clone()), |schema| disk::table_path(&self.folder, &TableName::bare(schema)))?;
+        let mut tables = Vec::new();
+        for entry in self
+            .site
+            .list(&folder)?
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.stamp.is_none() && !entry.name.starts_with('.'))
+        {
+            let table = folder.join(&entry.name);
+            let is_table = if self.site.is_remote() {
+                self.site.list(&table.join(log::FOLDER))?.is_some_and(|log| !log.is_empty())
+            } else {
+                Self::is_table(&table)
+            };
+            tables.extend(is_table.then_some(entry.name));
+        }
+        Ok(tables)
     }
 
     fn describe(&self, name: &TableName) -> Result<Option<Table>> {
@@ -106,11 +126,11 @@ impl Target for Lake {
     }
 
     fn identity(&self) -> Result<String> {
-        memo::identity(&self.folder)
+        self.site.identity(&self.folder)
     }
 
     fn memo(&self, name: &TableName) -> Result<Option<String>> {
-        memo::read(&self.folder, name)
+        memo::read(&self.site, &self.folder, name)
     }
 
     fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {

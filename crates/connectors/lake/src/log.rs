@@ -12,6 +12,8 @@ use towpath_core::{Context, Error, Result, Table, TableName};
 use towpath_files::disk;
 use towpath_files::parquet::{DataFile, KEY};
 
+use towpath_places::Site;
+
 use crate::{schema, vectors};
 
 pub const FOLDER: &str = "_delta_log";
@@ -36,6 +38,7 @@ pub struct LogFile {
 }
 
 pub struct Snapshot {
+    pub site: Site,
     pub folder: PathBuf,
     pub delta: DeltaTable,
     pub version: u64,
@@ -62,6 +65,19 @@ pub fn committed(folder: &Path, version: u64) -> Option<SystemTime> {
     entry(folder, version).metadata().and_then(|file| file.modified()).ok()
 }
 
+/// Brings the local copy of a server's log up to date.
+pub fn fetch(site: &Site, table: &Path) -> Result<()> {
+    if !site.is_remote() {
+        return Ok(());
+    }
+    let folder = table.join(FOLDER);
+    let mut stored: BTreeMap<_, _> =
+        site.list(&folder)?.into_iter().flatten().map(|entry| (folder.join(entry.name), entry.stamp)).collect();
+    stored.retain(|path, _| path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.')));
+    disk::entries(&folder, None)?.iter().filter(|path| !stored.contains_key(*path)).for_each(|path| site.forget(path));
+    stored.iter().try_for_each(|(path, stamp)| site.fetch_known(path, *stamp))
+}
+
 fn open(folder: &Path) -> Result<DeltaTable> {
     let doing = || format!("cannot read the Delta table {}", folder.display());
     let url =
@@ -70,7 +86,7 @@ fn open(folder: &Path) -> Result<DeltaTable> {
 }
 
 impl Snapshot {
-    pub fn load(folder: &Path, name: &TableName) -> Result<Self> {
+    pub fn load(site: &Site, folder: &Path, name: &TableName) -> Result<Self> {
         let doing = || format!("cannot read the Delta table {}", folder.display());
         let delta = open(folder)?;
         let state = delta.snapshot().context(doing)?;
@@ -108,6 +124,7 @@ impl Snapshot {
         table.key = properties.get(KEY).and_then(|key| serde_json::from_str(key).ok()).unwrap_or_default();
         table.estimated_rows = rows;
         Ok(Self {
+            site: site.clone(),
             folder: folder.to_owned(),
             version: state.version(),
             committed: committed(folder, state.version()),
@@ -128,6 +145,14 @@ impl Snapshot {
     }
 
     pub fn data_file(&self, file: &LogFile) -> Result<DataFile> {
+        // These files never change.
+        for name in [Some(file.path.clone()), file.vector.as_ref().and_then(vectors::file_name)]
+            .iter()
+            .flatten()
+            .filter(|_| self.site.is_remote())
+        {
+            (!self.folder.join(name).exists()).then(|| self.site.fetch(&self.folder.join(name))).transpose()?;
+        }
         let deleted =
             file.vector.as_ref().map(|vector| vectors::read(&self.delta, vector)).transpose()?.unwrap_or_default();
         // An empty partition value is NULL.
@@ -140,11 +165,13 @@ impl Snapshot {
 }
 
 /// Sums the log up, so that readers need not replay all of it.
-pub fn write_checkpoint(folder: &Path, version: u64) -> Result<()> {
+pub fn write_checkpoint(site: &Site, folder: &Path, version: u64) -> Result<()> {
     let doing = || format!("cannot sum up the log of {}", folder.display());
     RUNTIME.block_on(deltalake_core::checkpoints::create_checkpoint(&open(folder)?, None)).context(doing)?;
     for written in [format!("{version:020}.checkpoint.parquet"), "_last_checkpoint".to_owned()] {
-        std::fs::File::open(folder.join(FOLDER).join(written)).and_then(|file| file.sync_all()).context(doing)?;
+        let path = folder.join(FOLDER).join(written);
+        std::fs::File::open(&path).and_then(|file| file.sync_all()).context(doing)?;
+        site.send(&path)?;
     }
     disk::sync_folder(&folder.join(FOLDER))
 }

@@ -1,16 +1,13 @@
 //! Turns one load into the files that a commit adds and removes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use arrow::array::{RecordBatch, Scalar, UInt32Array};
-use arrow::compute::kernels::cmp::not_distinct;
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use towpath_core::prints::Prints;
-use towpath_core::{
-    Applied, ColumnView, Error, Filter, Flaw, Mode, Part, Result, ScanRequest, Stage, Table, Write, text,
-};
+use towpath_core::{Applied, ColumnView, Error, Filter, Flaw, Mode, Part, Result, ScanRequest, Stage, Table, Write};
 use towpath_files::disk::{self, Pending};
 use towpath_files::merge::{Merge, Placement, Stored};
 use towpath_files::parquet::{self, DataFile, ParquetOutput};
@@ -185,14 +182,18 @@ impl<'a> LakeStage<'a> {
         Ok(retired)
     }
 
-    /// The numbers of the rows whose `column` has `value`, in a table that is not partitioned by it.
-    fn rows_with(&self, files: &[DataFile], column: usize, value: &str) -> Result<RoaringTreemap> {
-        let (value, mut found) = (
-            Scalar::new(text::repeated(Some(value), self.placement.whole.columns[column].ty, 1)?),
-            RoaringTreemap::new(),
-        );
+    /// The numbers of the rows whose `column` has one of `values`, in a table that is not partitioned by it.
+    fn rows_with(&self, files: &[DataFile], column: usize, values: &[String]) -> Result<RoaringTreemap> {
+        let (values, mut found): (HashSet<_>, _) =
+            (values.iter().map(String::as_bytes).collect(), RoaringTreemap::new());
+        let mut text = Vec::new();
         self.read(files, &[column], &Filter::default(), &mut |rows, numbers| {
-            found.extend(not_distinct(rows.column(0), &value)?.values().set_indices().map(|row| numbers[row]));
+            let view = ColumnView::new(rows.column(0), self.placement.whole.columns[column].ty);
+            for (row, &number) in numbers.iter().enumerate().filter(|(row, _)| !view.is_null(*row)) {
+                text.clear();
+                view.write_text(row, &mut text);
+                found.extend(values.contains(&text[..]).then_some(number));
+            }
             Ok(())
         })?;
         Ok(found)
@@ -207,19 +208,17 @@ impl<'a> LakeStage<'a> {
         let mut applied = Applied::default();
         let retired = match (&self.mode, merge) {
             (Mode::Replace, _) => base.files.iter().map(whole).collect(),
-            (Mode::Slice { column, value }, _) => match base.partition_columns.first() {
-                Some(column) => base
-                    .files
-                    .iter()
-                    .filter(|file| file.partition.get(column) == Some(&Some(value.clone())))
-                    .map(whole)
-                    .collect(),
-                None => {
-                    let mut files = data_files()?;
-                    let stale = self.rows_with(&files, self.placement.whole.require(column)?, value)?;
-                    self.retire(&base.files, &mut files, &stale, &mut *part)?
-                }
-            },
+            (Mode::Slice { value, .. }, _) if let Some(column) = base.partition_columns.first() => base
+                .files
+                .iter()
+                .filter(|file| file.partition.get(column) == Some(&Some(value.clone())))
+                .map(whole)
+                .collect(),
+            (mode, _) if let Some((column, values)) = mode.replaced() => {
+                let mut files = data_files()?;
+                let stale = self.rows_with(&files, self.placement.whole.require(column)?, values)?;
+                self.retire(&base.files, &mut files, &stale, &mut *part)?
+            }
             (Mode::Merge { delete_missing }, Some(merge)) => {
                 let mut files = data_files()?;
                 let key = self
@@ -307,7 +306,8 @@ impl Stage for LakeStage<'_> {
         }
 
         let key = &placement.whole.key;
-        let may_collide = mode == Mode::Append || matches!(&mode, Mode::Slice { column, .. } if !key.contains(column));
+        let may_collide = matches!(mode, Mode::Append | Mode::Supplant { .. })
+            || matches!(&mode, Mode::Slice { column, .. } if !key.contains(column));
         if let Some(base) = commit.base.as_ref().filter(|_| may_collide && !is_unique && !key.is_empty()) {
             let staying =
                 base.files.iter().filter(|file| !commit.removed.iter().any(|removed| removed.path == file.path));

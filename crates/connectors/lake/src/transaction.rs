@@ -55,7 +55,7 @@ impl<'a> LakeTransaction<'a> {
             base.partition_columns.clone(),
         );
         let commit = change(commit, &base)?;
-        commit.entry()?.map(|entry| commit.publish(entry)).transpose()?;
+        commit.entry()?.map(|entry| commit.publish(&self.lake.site, entry)).transpose()?;
         current()
     }
 
@@ -76,14 +76,17 @@ impl<'a> LakeTransaction<'a> {
 impl Transaction for LakeTransaction<'_> {
     fn claim(&self, name: &TableName) -> Result<Option<Table>> {
         let folder = disk::table_path(&self.lake.folder, name)?;
-        disk::make_folder(disk::folder_of(&folder))?;
-        let lock = FileLock::take(disk::hidden_beside(&folder, "towpath-lock"), name)?;
+        if !self.lake.site.can_refuse_to_replace() {
+            return Err(Error::usage("a lake cannot be written by FTP, which has no atomic commit")
+                .hint("set `format` to write plain files"));
+        }
+        let lock = self.lake.site.lock(&folder, name)?;
         let claim = Claim {
             base: self.lake.snapshot(name)?,
             workshop: disk::hidden_beside(&folder, "towpath-tmp"),
             _lock: lock,
         };
-        let _ = expiry::discard(&folder, claim.base.as_deref(), &claim.workshop.join(commit::ENTRY));
+        let _ = expiry::discard(&self.lake.site, &folder, claim.base.as_deref(), &claim.workshop.join(commit::ENTRY));
         let _ = std::fs::remove_dir_all(&claim.workshop);
         std::fs::create_dir(&claim.workshop).context(|| format!("cannot write in {}", self.lake.folder.display()))?;
         claim.base.as_deref().map(commit::check_writable).transpose()?;
@@ -120,10 +123,11 @@ impl Transaction for LakeTransaction<'_> {
             let staying = stored.filter(|file| !commit.removed.iter().any(|removed| removed.path == file.path));
             let (name, is_crowded) =
                 (commit.table.name.clone(), !rewrite::crowded(staying.chain(&commit.added)).is_empty());
-            let is_summed_up = commit.base.is_some() & (commit.publish(entry)? % commit::CHECKPOINT_EVERY == 0);
+            let is_summed_up =
+                commit.base.is_some() & (commit.publish(&self.lake.site, entry)? % commit::CHECKPOINT_EVERY == 0);
             untidy.extend((is_crowded || is_summed_up).then_some((name, is_crowded)));
         }
-        self.memo.lock().take().map(|kept| memo::write(&self.lake.folder, kept)).transpose()?;
+        self.memo.lock().take().map(|kept| memo::write(&self.lake.site, &self.lake.folder, kept)).transpose()?;
         for (name, is_crowded) in untidy {
             // The load stands, and the next one tries again.
             let _ = self.tidy(&name, is_crowded);

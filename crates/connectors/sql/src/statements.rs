@@ -287,15 +287,16 @@ impl<'a> Statements<'a> {
             (None, _) | (_, Mode::Append) => vec![self.insert::<D>(false)],
             (_, Mode::Replace) => self.replace::<D>()?,
             (_, Mode::Merge { delete_missing }) => self.merge::<D>(*delete_missing),
-            (_, Mode::Slice { column, value }) => {
+            (_, mode) => {
+                let (column, values) = mode.replaced().unwrap_or_default();
                 let (column, name, _) = &self.pairs[layout.require(column)?];
-                // SQLite compares dates as text, so the value is spelled as this column's are.
-                let value =
-                    ColumnView::new(&text::repeated(Some(value), column.ty, 1)?, column.ty).text(0).unwrap_or_default();
-                vec![
-                    self.delete(Phase::Clear, &format!("{name} = {}", filter::literal::<D>(column, &value))),
-                    self.insert::<D>(false),
-                ]
+                // SQLite compares dates as text, so a value is spelled as this column's are.
+                let literal = |value: &String| {
+                    let value = ColumnView::new(&text::repeated(Some(value), column.ty, 1)?, column.ty).text(0);
+                    Ok(filter::literal::<D>(column, &value.unwrap_or_default()))
+                };
+                let literals = values.iter().map(literal).collect::<Result<Vec<_>>>()?.join(", ");
+                vec![self.delete(Phase::Clear, &format!("{name} IN ({literals})")), self.insert::<D>(false)]
             }
         };
         steps

@@ -1,5 +1,7 @@
 //! A spool as a source of one table.
 
+use std::borrow::Borrow;
+
 use super::Spool;
 use crate::{Emit, Result, Scan, ScanRequest, Source, Split, SplitQueue, Table, TableName, fit};
 
@@ -15,24 +17,36 @@ impl Source for Spool {
     }
 
     fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>> {
-        let count = self.batches.len();
-        // Changes are read by one thread, which keeps their order.
-        let is_ordered = self.batches.iter().any(|batch| batch.is_marked);
-        let step = if is_ordered { count.max(1) } else { SPLIT_BATCHES };
-        let splits = (0..count).step_by(step).map(|first| Split::Batches(first..count.min(first + step)));
-        let readers = request.workers.min(count.div_ceil(step)).max(1);
-        Ok(Box::new(SpoolScan { spool: self, table: request.table, splits: SplitQueue::new(splits), readers }))
+        Ok(Box::new(SpoolScan::new(self, request)))
     }
 }
 
-struct SpoolScan<'a> {
-    spool: &'a Spool,
+impl Spool {
+    pub fn into_scan(self, request: ScanRequest) -> Box<dyn Scan> {
+        Box::new(SpoolScan::new(self, request))
+    }
+}
+
+impl<S: Borrow<Spool>> SpoolScan<S> {
+    fn new(spool: S, request: ScanRequest) -> Self {
+        let count = spool.borrow().batches.len();
+        // Changes are read by one thread, which keeps their order.
+        let is_ordered = spool.borrow().batches.iter().any(|batch| batch.is_marked);
+        let step = if is_ordered { count.max(1) } else { SPLIT_BATCHES };
+        let splits = (0..count).step_by(step).map(|first| Split::Batches(first..count.min(first + step)));
+        let readers = request.workers.min(count.div_ceil(step)).max(1);
+        Self { spool, table: request.table, splits: SplitQueue::new(splits), readers }
+    }
+}
+
+struct SpoolScan<S> {
+    spool: S,
     table: Table,
     splits: SplitQueue,
     readers: usize,
 }
 
-impl Scan for SpoolScan<'_> {
+impl<S: Borrow<Spool> + Send + Sync> Scan for SpoolScan<S> {
     fn readers(&self) -> usize {
         self.readers
     }
@@ -43,6 +57,7 @@ impl Scan for SpoolScan<'_> {
 
     fn read(&self, split: Split, emit: Emit<'_>) -> Result<()> {
         let Split::Batches(mut batches) = split else { unreachable!("a spool makes only batches") };
-        batches.try_for_each(|at| emit(fit::conform(self.spool.batch(at)?, &self.spool.table, &self.table)?))
+        let spool = self.spool.borrow();
+        batches.try_for_each(|at| emit(fit::conform(spool.batch(at)?, &spool.table, &self.table)?))
     }
 }

@@ -142,7 +142,7 @@ impl Engine {
         let mut removals = Vec::new();
         let installs = |flow: &&Flow| {
             (flow.capture.log_kind().is_some() || matches!(flow.capture, Capture::Flag { .. }))
-                && !flow.from.iter().all(|from| from.connection.is_lake())
+                && !flow.from.iter().all(|from| from.connection.is_lake() || from.connection.rebuilding.is_some())
         };
         for flow in
             self.project.flows.iter().filter(|flow| flows.is_empty() || flows.contains(&flow.name)).filter(installs)

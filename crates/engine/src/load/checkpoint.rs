@@ -8,6 +8,7 @@ use towpath_capture::TableState;
 use towpath_capture::drift::Known;
 use towpath_core::{Connector, Context, Error, Result, Table, TableName, Transaction, names};
 use towpath_deliver::model::Star;
+use towpath_files::arrival::Record;
 
 use crate::clean::{Replayed, Ruled};
 use crate::jobs::Job;
@@ -37,6 +38,9 @@ pub struct Checkpoint {
     pub replayed: Replayed,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ruled: Option<Ruled>,
+    /// The files that have arrived and been loaded.
+    #[serde(default, skip_serializing_if = "Record::is_empty")]
+    pub files: Record,
 }
 
 impl Checkpoint {

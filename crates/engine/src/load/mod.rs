@@ -131,12 +131,15 @@ impl Engine {
         let is_remembered = always_checkpoints
             || flow.rejects()
             || !flow.rules.is_empty()
-            || jobs.iter().any(|job| job.replayed.is_some())
+            || jobs.iter().any(|job| job.replayed.is_some() || job.arrival.is_some())
             || memo.is_some()
             || drift::is_watched(flow, &*target);
         let claim = |job: &Job| -> Result<(Option<Table>, Checkpoint)> {
             let existing = transaction.claim(&job.target)?;
             let stored = Checkpoint::read(&*transaction, existing.as_ref().filter(|_| is_remembered), job.owner(flow))?;
+            if job.arrival.as_ref().is_some_and(|arrival| arrival.follows_load != stored.load) {
+                return Err(Error::busy(&job.target_label));
+            }
             if job
                 .captured
                 .as_ref()

@@ -98,6 +98,7 @@ impl Staging<'_> {
             replayed: stored.replayed.clone(),
             ruled: job.cleaning.as_ref().and_then(|cleaning| cleaning.ruled().or(stored.ruled.clone())),
             rows: digest,
+            files: job.arrival.as_ref().map(|arrival| arrival.record.clone()).unwrap_or_default(),
             columns: if job.starred().is_none_or(|starred| starred.is_sourced) {
                 &drifting.known
             } else {
@@ -148,6 +149,7 @@ impl Staging<'_> {
             is_unique: captured.is_some_and(|captured| captured.is_key_sure),
             partition_by: captured.and_then(|captured| captured.partition_by.clone()),
             needs_checkpoint: captured.is_some()
+                || job.arrival.is_some()
                 || loading.always_checkpoints
                 || self.rejects.is_some()
                 || job.cleaning.is_some(),
@@ -217,6 +219,7 @@ impl Staging<'_> {
         })?;
         let (rows_read, rows_rejected) = (rows_read + left_out.len() as u64, rows_rejected + left_out.len() as u64);
         let Read::Complete(mut notes) = read? else { return Ok(None) };
+        job.arrival.iter().try_for_each(|arrival| arrival.batch.confirm())?;
         meter.finishing();
         let mut report =
             TableReport { source: job.input.label.clone(), target: job.target_label.clone(), ..TableReport::default() };
@@ -231,13 +234,17 @@ impl Staging<'_> {
         if let Some((held, existing)) = held.zip(existing) {
             held.load_again(loading, existing, &*stage, *tally.parts.get_mut() as usize).map_err(in_target)?;
         }
-        if let Some(removals) = captured.and_then(|captured| captured.removals.as_ref()).filter(|_| existing.is_some())
+        let gone = job.arrival.as_ref().and_then(|arrival| arrival.removals.as_ref());
+        if let Some(removals) =
+            captured.and_then(|captured| captured.removals.as_ref()).or(gone).filter(|_| existing.is_some())
         {
             remove(removals, &*stage).map_err(in_target)?;
         }
         let next = self.next_checkpoint(digest, drifting);
         let has_drifted = next.columns != stored.columns && is_watched(loading.flow, &**loading.target);
         let is_due = captured.is_some()
+            || job.arrival.is_some()
+            || !stored.files.is_empty()
             || loading.always_checkpoints
             || rows_rejected > 0
             || matches!(self.rejects, Some(Some(_)))

@@ -117,7 +117,9 @@ pub fn resolve(table: &TableReference, project: &Project, has_input: bool) -> Re
         TableReference::Bare { table } if has_input && table.eq_ignore_ascii_case("input") => return Ok(None),
         TableReference::Bare { table } => match project.connection(table) {
             Ok(connection) if connection.is_one_table() => (connection.clone(), TableName::default()),
-            _ if Kind::of(Path::new(&**table)).format.is_some() => {
+            _ if Kind::of(Path::new(table.split('?').next().filter(|_| table.contains("://")).unwrap_or(table)))
+                .is_known() =>
+            {
                 (Connection::unnamed(table, &project.folder, Default::default())?, TableName::default())
             }
             _ => {

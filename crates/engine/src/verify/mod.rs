@@ -80,7 +80,8 @@ impl Engine {
             return self.without_navigation().verify(flows, date);
         }
         let mut verdicts = Vec::new();
-        for flow in order::steps(&self.project, flows)?.iter().map(|step| step.flow) {
+        for flow in order::steps(&self.project, flows)?.iter().map(|step| step.flow.on(date, None)) {
+            let flow = &*flow;
             let failed = |error: Error| Verdict { problem: Some(error.to_string()), ..Verdict::default() };
             let of_job = |job: &Job| {
                 let verdict = self.verify_live(flow, job, date).unwrap_or_else(failed);

@@ -1,9 +1,11 @@
+mod places;
 mod servers;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+pub use places::Remote;
 pub use servers::{Database, Open, OwnServer, provided};
 
 /// The value, or else an early end of the test: what it needs was left out, and has said so.
@@ -140,6 +142,22 @@ impl Dir {
         let rows = statement
             .query_map([], |row| Ok((0..width).map(|at| cell(row.get_ref_unwrap(at))).collect::<Vec<_>>().join("|")));
         rows.unwrap().map(Result::unwrap).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Runs Python with its libraries for Excel, Avro, DBF and the like.
+    pub fn python_for_files(&self, code: &str) -> Option<String> {
+        let program = format!("import datetime as dt, decimal\n{code}");
+        let output = Output::from(
+            Command::new(provided("FORMATS")?).args(["-c", &program]).current_dir(self.0.path()).output().unwrap(),
+        );
+        assert_eq!(output.code, Some(0), "{}", output.err);
+        Some(output.out.trim_end().to_owned())
+    }
+
+    /// A file's rows as CSV, with its header.
+    #[track_caller]
+    pub fn csv(&self, file_and_flags: &str) -> String {
+        self.ok(&format!("copy {file_and_flags} -")).out
     }
 
     /// Runs Python with `deltalake` and `pyarrow`, which read and write independently of us.

@@ -10,11 +10,11 @@ use super::tokens::Field;
 use crate::text::infer::Spelling;
 
 /// The most rows that may stand above a header.
-const TITLE_ROWS: usize = 20;
+pub const TITLE_ROWS: usize = 20;
 
 /// How many rows stand above the header. A row of data must never be taken for the header: without
 /// evidence there is no title, so that rows which do not match the first are reported.
-pub fn title_rows(rows: &[Row], width: usize, bytes: &[u8]) -> Result<usize> {
+pub(super) fn title_rows(rows: &[Row], width: usize, bytes: &[u8]) -> Result<usize> {
     let is_full = |row: &Row| row.fields.len() >= width && row.filled > 1 && row.filled * 2 > width;
     let is_text = |field: &Field| field.is_blank(bytes) || Spelling::default().type_of(field.raw(bytes)) == Type::Text;
     let is_names = |at: usize| rows[at].fields.iter().all(is_text);

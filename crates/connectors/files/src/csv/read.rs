@@ -1,10 +1,11 @@
 //! Turns a split of CSV into batches: the fields of a few rows are found, then parsed a column at a time.
 
 use towpath_core::text::numbers::{self, ShortNumbers};
-use towpath_core::text::{self, times};
+use towpath_core::text::times;
 use towpath_core::{BatchBuilder, Column, ColumnBuilder, Emit, Error, Flaw, Result, ScanRequest, Type, names};
 
-use super::tokens::{Fault, Field, Quoting, Record, Syntax, Tokens};
+use super::layout::Layout;
+use super::tokens::{Fault, Field, Quoting, Record};
 use crate::text::Records;
 use crate::text::infer::{Spelling, Widening};
 
@@ -13,7 +14,7 @@ const FIELDS_AT_ONCE: usize = 2048;
 const LEAST_ROWS_AT_ONCE: usize = 32;
 
 pub struct CsvRecords {
-    pub syntax: Syntax,
+    pub layout: Layout,
     pub spelling: Spelling,
     /// The file's columns, and whether each is spare: nameless, and no column until it holds a value.
     pub columns: Vec<(Column, bool)>,
@@ -23,7 +24,7 @@ pub struct CsvRecords {
 
 impl Records for CsvRecords {
     fn whole(&self, bytes: &[u8]) -> usize {
-        self.syntax.whole(bytes)
+        self.layout.whole(bytes)
     }
 
     fn check_end(&self, _bytes: &[u8]) -> Result<()> {
@@ -31,7 +32,7 @@ impl Records for CsvRecords {
     }
 
     fn line_end(&self) -> u8 {
-        self.syntax.line_end
+        self.layout.line_end
     }
 
     fn read(&self, text: &str, first_line: u64, request: &ScanRequest, emit: Emit<'_>) -> Result<()> {
@@ -44,7 +45,7 @@ impl Records for CsvRecords {
         };
         let unknown: Vec<_> = (0..self.columns.len()).filter(|at| !is_known(at)).collect();
 
-        let (mut tokens, mut batch) = (Tokens::new(bytes, self.syntax), BatchBuilder::new(&request.table));
+        let (mut tokens, mut batch) = (self.layout.cutter(bytes), BatchBuilder::new(&request.table));
         let (mut fields, mut widenings) = (Vec::new(), vec![Widening::default(); sources.len()]);
         let (mut position, mut empty_rows) = (0, 0);
         loop {
@@ -55,7 +56,13 @@ impl Records for CsvRecords {
             {
                 position = record.span.end;
                 let own = &fields[rows * width..];
-                if is_empty(own, width, bytes) {
+                // Where NULL has a marker, empty fields are values.
+                let is_marked = self.layout.null_marker.is_some();
+                if if is_marked {
+                    width > 1 && matches!(&text[record.span.clone()], "" | "\r")
+                } else {
+                    record.fault.is_none() && is_empty(own, width, bytes)
+                } {
                     if !(request.reading_back && own.len() == width) {
                         empty_rows += u64::from(own.len() == width);
                         fields.truncate(rows * width);
@@ -156,12 +163,14 @@ impl CsvRecords {
             Some(Fault::TextAfterQuote) => {
                 Ok(Some("text follows a closing quote; inside a quoted field, a quote is written twice".to_owned()))
             }
-            None => Ok(is_ragged.then(|| {
+            Some(Fault::TooLong) => Ok(Some("the line is longer than the widths add up to".to_owned())),
+ Some(Fault::CutCharacter) => Ok(Some("a field ends inside a character; `widths`, `width_unit` or `encoding` may be wrong".to_owned())),
+ Some(Fault::UnknownUnit) => Ok(Some("the line is not as long as the widths add up to, so `width_unit` must say whether they are bytes or characters".to_owned())),
+ None => Ok(is_ragged.then(|| {
                 format!(
                     "the row has {}, and the header {}",
                     names::counted(fields.len() as u64, "field"),
-                    self.required
-                )
+                    if self.required == 0 { self.columns.len() } else { self.required })
             })),
         }
     }
@@ -181,7 +190,7 @@ impl CsvRecords {
         match column.builder.ty() {
             Type::Text => column.each(|builder, field| {
                 match field.quoting {
-                    Quoting::Escaped => builder.push_with(|out| field.unescape(bytes, out)),
+                    Quoting::Escaped | Quoting::Backslashed => builder.push_with(|out| field.unescape(bytes, out)),
                     _ => builder.push_prefix(rest(field), field.len()),
                 }
                 Some(())
@@ -235,15 +244,7 @@ impl CsvRecords {
         builder: &mut ColumnBuilder,
         widen: &mut dyn FnMut(&mut ColumnBuilder, Type),
     ) {
-        let takes_any = matches!(builder.ty(), Type::Text | Type::Binary | Type::Json);
-        if !takes_any && field.is_blank(bytes) {
-            return builder.push_null();
-        }
-        let value = field.value(bytes);
-        let found = if takes_any { Type::Text } else { self.spelling.type_of(&value) };
-        let pushed =
-            if takes_any { text::push(builder, &value, None) } else { self.spelling.push(builder, &value, found) };
-        if pushed.is_none() {
+        if let Err(found) = self.spelling.push_any(builder, &field.value(bytes)) {
             widen(builder, found);
         }
     }

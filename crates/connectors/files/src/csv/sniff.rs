@@ -6,9 +6,12 @@ use towpath_core::text::shown;
 use towpath_core::text::times::DateOrder;
 use towpath_core::{Column, Error, Result, Table, Type, names};
 
+use super::fixed::Widths;
 use super::header::{is_data, title_rows, unique_names};
+use super::layout::{Cutting, Layout};
+use super::marked::Marked;
 use super::read::CsvRecords;
-use super::tokens::{Field, Record, Syntax, Tokens};
+use super::tokens::{Fault, Field, Record, Syntax};
 use crate::text::Sniffed;
 use crate::text::infer::{Spelling, with_room};
 use crate::{FileOptions, Format};
@@ -30,14 +33,14 @@ impl Row {
 }
 
 /// The rows that are not empty.
-fn rows(bytes: &[u8], syntax: Syntax, is_all: bool) -> impl Iterator<Item = Row> {
-    let mut tokens = Tokens::new(bytes, syntax);
+fn rows<'a>(bytes: &'a [u8], layout: &'a Layout, is_all: bool) -> impl Iterator<Item = Row> + 'a {
+    let mut tokens = layout.cutter(bytes);
     let all = std::iter::from_fn(move || {
         let mut fields = Vec::new();
         let record = tokens.next_record(&mut fields).filter(|record| is_all || record.span.end < bytes.len())?;
         Some(Row { filled: fields.iter().filter(|field| !field.is_blank(bytes)).count(), record, fields })
     });
-    all.filter(|row| row.filled > 0)
+    all.filter(|row| row.filled > 0 || (layout.null_marker.is_some() && row.fields.len() > 1))
 }
 
 /// `None` if the sample is too short to hold a header and a record.
@@ -60,13 +63,13 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
     let offset: usize = sample.split_inclusive(char::from(line_end)).take(skipped).map(str::len).sum();
     let bytes = &sample.as_bytes()[offset..];
 
-    let (mut syntax, width) =
-        choose_syntax(bytes, is_all, line_end, options.separator()?.or(declared), format, options.quotes);
-    let sampled: Vec<_> = rows(bytes, syntax, is_all).collect();
+    let (mut layout, separator, width) = choose_layout(bytes, is_all, line_end, declared, format, options)?;
+    let has_semicolons = separator.as_deref() == Some(";");
+    let sampled: Vec<_> = rows(bytes, &layout, is_all).collect();
     if !is_all && sampled.len() < 2 {
         return Ok(None);
     }
-    let has_header = options.header != Some(false);
+    let has_header = options.has_header();
     let title = if has_header && options.skip_lines.is_none() { title_rows(&sampled, width, bytes)? } else { 0 };
     let mut table = Table::default();
     if title > 0 {
@@ -74,19 +77,27 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
         table.notes.push(format!("skipped {above} above the header; `skip_lines` decides"));
     }
     let header = sampled.get(title).filter(|_| has_header);
-    syntax.padded = header.is_some_and(|header| {
+    let is_padded = header.is_some_and(|header| {
         let pads = |field: &Field| field.quoting == super::tokens::Quoting::Bare && field.raw(bytes).starts_with(b" ");
         header.fields.len() > 1 && header.fields[1..].iter().all(pads) && !pads(&header.fields[0])
     });
+    if let Cutting::Simple(syntax) = &mut layout.cutting {
+        syntax.padded = is_padded;
+    }
     let start = offset + header.map_or(0, |header| header.record.span.start);
     let bytes = &sample.as_bytes()[start..];
-    let mut sampled: Vec<_> = rows(bytes, syntax, is_all).collect();
+    layout.null_marker = options.null_marker.clone().filter(|marker| !marker.is_empty()).map(String::into_bytes);
+    let mut sampled: Vec<_> = rows(bytes, &layout, is_all).collect();
     let header = header.map(|_| sampled.remove(0));
     let body = header.as_ref().map_or(start, |header| (start + header.record.span.end + 1).min(sample.len()));
 
     let given: Vec<_> = match &header {
-        Some(header) if header.record.fault.is_some() => {
-            return Err(Error::failed("a quote in the header is not closed where it should be"));
+        _ if let Some(names) = &options.names => names.clone(),
+        Some(header) if let Some(fault) = header.record.fault => {
+            return Err(Error::failed(match fault {
+                Fault::OpenQuote | Fault::TextAfterQuote => "a quote in the header is not closed where it should be",
+                _ => "the header does not fit `widths`; `width_unit` says whether they are bytes or characters",
+            }));
         }
         Some(header) => {
             header.fields.iter().map(|field| String::from_utf8_lossy(&field.value(bytes)).trim().to_owned()).collect()
@@ -94,7 +105,8 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
         None => vec![String::new(); sampled.first().map_or(0, |row| row.fields.len())],
     };
     let is_spare = |at: usize| has_header && given[at].is_empty();
-    let required = (0..given.len()).rposition(|at| !is_spare(at)).map_or(0, |at| at + 1);
+    let required =
+        (0..given.len()).rposition(|at| !is_spare(at)).filter(|_| !options.allows_short_rows).map_or(0, |at| at + 1);
     sampled.retain(|row| {
         row.fields.len() >= required && row.fields.iter().skip(given.len()).all(|field| field.is_blank(bytes))
     });
@@ -105,28 +117,18 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
             .filter(|field| !field.is_blank(bytes))
             .map(|field| field.raw(bytes))
     };
-    let spelling = Spelling::of((0..given.len()).flat_map(values), options.date_order, syntax.separator == b';');
-    let widest = |at: usize, spelling: Spelling| {
-        let mut types = values(at).map(|value| spelling.type_of(value));
-        let first = types.next()?;
-        Some(
-            types
-                .try_fold(first, |wide, ty| Some(wide.widen(ty)).filter(|&wide| wide != Type::Text))
-                .unwrap_or(Type::Text),
-        )
-    };
+    let spelling = Spelling::of((0..given.len()).flat_map(values), options.date_order, has_semicolons);
+    let widest = |at: usize, spelling: Spelling| spelling.widest(values(at));
     let mut types: Vec<_> = (0..given.len()).map(|at| widest(at, spelling)).collect();
     // Where semicolons are the custom, so is a point between thousands.
     let continental = Spelling { decimal_comma: true, grouped: true, ..spelling };
-    for at in
-        (0..given.len()).filter(|_| syntax.separator == b';' && !spelling.proves_point && spelling.has_plain_numbers())
-    {
+    for at in (0..given.len()).filter(|_| has_semicolons && !spelling.proves_point && spelling.has_plain_numbers()) {
         if matches!((types[at], widest(at, continental)), (Some(Type::Decimal(_, 3)), Some(Type::Decimal(_, 0)))) {
             types[at] = Some(Type::Text);
             table.notes.push(format!("`{}` stays text, as its points may mark decimals or thousands", given[at]));
         }
     }
-    if options.header.is_none() && is_data(&given, &types, spelling) {
+    if has_header && options.header.is_none() && is_data(&given, &types, spelling) {
         let error =
             Error::failed(format!("the first row, {}, looks like data and not like names", shown(&given.join(","))));
         return Err(error.hint("set `header` (`--header`) to false if the file has none, or else to true"));
@@ -153,8 +155,8 @@ pub fn sniff(sample: &str, is_all: bool, format: Format, options: &FileOptions) 
         table.columns.push(column.clone());
     }
     let columns = columns.into_iter().enumerate().map(|(at, column)| (column, is_spare(at))).collect();
-    let records = Box::new(CsvRecords { syntax, spelling, columns, required });
-    Ok(Some(Sniffed { records, table, title: start, body, separator: Some(syntax.separator) }))
+    let records = Box::new(CsvRecords { layout, spelling, columns, required });
+    Ok(Some(Sniffed { records, table, title: start, body, separator }))
 }
 
 /// The first value that keeps a column from being one of numbers or dates, if it looks meant as such.
@@ -170,6 +172,43 @@ fn odd_one_out<'a>(values: impl Iterator<Item = &'a [u8]>, spelling: Spelling) -
     odd.filter(|_| plausible * 2 > count)
 }
 
+/// With the separator, if there is one, and the number of fields that most rows have.
+fn choose_layout(
+    bytes: &[u8],
+    is_all: bool,
+    line_end: u8,
+    declared: Option<u8>,
+    format: Format,
+    options: &FileOptions,
+) -> Result<(Layout, Option<String>, usize)> {
+    let layout = |cutting| Layout { cutting, line_end, null_marker: None };
+    if format == Format::Fixed {
+        return Ok((layout(Cutting::Fixed(Widths::new(options)?)), None, options.widths.as_ref().map_or(0, Vec::len)));
+    }
+    let (given, escapes) = (options.separator()?, options.escapes == Some(true));
+    let quotes = options.quotes.or(escapes.then_some(false));
+    let separator = match given {
+        Some(separator) if separator.len() > 1 => separator,
+        _ => {
+            let given = given.map(|separator| separator.as_bytes()[0]).or(declared);
+            let (syntax, width) = choose_syntax(bytes, is_all, line_end, given, format, quotes);
+            let separator = char::from(syntax.separator).to_string();
+            if !escapes {
+                return Ok((layout(Cutting::Simple(syntax)), Some(separator), width));
+            }
+            separator
+        }
+    };
+    let layout = layout(Cutting::Marked(Marked {
+        separator: separator.clone().into(),
+        quotes: quotes.unwrap_or(true),
+        escapes,
+    }));
+    let mut widths: Vec<_> = rows(bytes, &layout, is_all).take(JUDGED_RECORDS).map(|row| row.fields.len()).collect();
+    widths.sort_unstable();
+    Ok((layout, Some(separator), widths.get(widths.len() / 2).copied().unwrap_or(1)))
+}
+
 /// The syntax under which most rows have the same number of fields, and that number.
 fn choose_syntax(
     bytes: &[u8],
@@ -179,14 +218,16 @@ fn choose_syntax(
     format: Format,
     quotes: Option<bool>,
 ) -> (Syntax, usize) {
-    let usual = if format == Format::Tsv { b"\t,;|" } else { b",\t;|" };
+    let usual = if format == Format::Tsv { b"\t,;|\x01" } else { b",\t;|\x01" };
     let separators = separator.as_ref().map_or(&usual[..], std::slice::from_ref);
     // Many programs write TSV with no quoting at all.
     let unquoted_tabs = (quotes.is_none() && separators.contains(&b'\t')).then_some((b'\t', false));
     let candidates = separators.iter().map(|&separator| (separator, quotes.unwrap_or(true))).chain(unquoted_tabs);
     let judged = candidates.enumerate().map(|(rank, (separator, quotes))| {
         let syntax = Syntax { separator, line_end, quotes, padded: false };
-        let rows: Vec<_> = rows(bytes, Syntax { padded: true, ..syntax }, is_all).take(JUDGED_RECORDS).collect();
+        let layout =
+            Layout { cutting: Cutting::Simple(Syntax { padded: true, ..syntax }), line_end, null_marker: None };
+        let rows: Vec<_> = rows(bytes, &layout, is_all).take(JUDGED_RECORDS).collect();
         let mut widths = BTreeMap::<usize, usize>::new();
         rows.iter()
             .filter(|row| row.record.fault.is_none())

@@ -21,6 +21,8 @@ pub enum Quoting {
     Quoted,
     /// Quoted, with doubled quotes inside.
     Escaped,
+    /// With backslashes that escape.
+    Backslashed,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +41,7 @@ impl Field {
     }
 
     pub fn value(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        if self.quoting != Quoting::Escaped {
+        if matches!(self.quoting, Quoting::Bare | Quoting::Quoted) {
             return self.raw(bytes).into();
         }
         let mut value = Vec::new();
@@ -50,6 +52,9 @@ impl Field {
     /// Appends its text, with one quote for each two.
     #[inline]
     pub fn unescape(self, bytes: &[u8], out: &mut Vec<u8>) {
+        if self.quoting == Quoting::Backslashed {
+            return super::marked::unescape(self.raw(bytes), out);
+        }
         let (mut end, mut is_second) = (out.len(), false);
         out.resize(end + self.len() + 1, 0);
         for &byte in self.raw(bytes) {
@@ -86,6 +91,10 @@ pub struct Record {
 pub enum Fault {
     TextAfterQuote,
     OpenQuote,
+    /// The rest are those of fixed widths.
+    TooLong,
+    CutCharacter,
+    UnknownUnit,
 }
 
 pub struct Tokens<'a> {

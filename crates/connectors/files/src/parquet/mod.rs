@@ -11,13 +11,14 @@ use std::collections::HashMap;
 
 pub use read::{DataFile, describe};
 pub use scan::ParquetScan;
-use towpath_core::{Column, Type};
+use towpath_core::{Column, Table, Type};
 pub use write::{ParquetOutput, Written};
 
 /// What neither Parquet nor Delta can say about a table, under the keys that hold it in their metadata.
 const TYPE: &str = "towpath.type";
 const MAX_CHARS: &str = "towpath.maxChars";
 const DIGITS: &str = "towpath.digits";
+const COLUMNS: &str = "towpath.columns";
 pub const KEY: &str = "towpath.key";
 
 /// A column's metadata, as far as its stored type does not tell it.
@@ -46,4 +47,30 @@ pub fn annotated(mut column: Column, metadata: impl Fn(&str) -> Option<String>) 
         column.limits.digits = metadata(DIGITS).and_then(digits);
     }
     column
+}
+
+/// The same for a whole table, in a format whose metadata belongs to the file.
+pub fn table_annotations(table: &Table) -> Vec<(String, String)> {
+    let columns: HashMap<_, _> = table.columns.iter().map(|column| (&column.name, annotations(column))).collect();
+    vec![
+        (KEY.to_owned(), serde_json::json!(table.key).to_string()),
+        (COLUMNS.to_owned(), serde_json::json!(columns).to_string()),
+    ]
+}
+
+/// Reads [`table_annotations`] back.
+pub fn annotated_table<'a>(
+    columns: impl Iterator<Item = Column>,
+    metadata: impl Fn(&str) -> Option<&'a [u8]>,
+) -> Table {
+    let all: HashMap<String, HashMap<String, String>> =
+        metadata(COLUMNS).and_then(|all| serde_json::from_slice(all).ok()).unwrap_or_default();
+    let columns = columns.map(|column| {
+        let own = all.get(&column.name);
+        annotated(column, |key| own?.get(key).cloned())
+    });
+    let mut table = Table::new(Default::default(), columns.collect());
+    table.key = metadata(KEY).and_then(|key| serde_json::from_slice(key).ok()).unwrap_or_default();
+    // Another program may have kept our metadata and dropped a column.
+    table.project(&Vec::from_iter(0..table.columns.len()))
 }

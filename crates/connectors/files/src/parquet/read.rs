@@ -1,17 +1,13 @@
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use bytes::Bytes;
-use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -22,6 +18,8 @@ use roaring::RoaringTreemap;
 use towpath_core::{BATCH_ROWS, Column, ColumnView, Context, Error, Result, ScanRequest, Table, Type, fit, text};
 
 use super::{KEY, annotated};
+use crate::pieces;
+use crate::shared_file::SharedFile;
 
 const BATCH_BYTES: usize = 8 << 20;
 
@@ -72,44 +70,26 @@ impl DataFile {
     }
 }
 
-/// One open file that many threads read, so that all see the same even if its name is given to another.
-#[derive(Clone)]
-struct Shared {
-    file: Arc<Mutex<File>>,
-    length: u64,
-    offset: u64,
-}
-
-impl Read for Shared {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(self.offset))?;
-        file.read(out).inspect(|&count| self.offset += count as u64)
-    }
-}
-
-impl Length for Shared {
+impl Length for SharedFile {
     fn len(&self) -> u64 {
-        self.length
+        self.length()
     }
 }
 
-impl ChunkReader for Shared {
+impl ChunkReader for SharedFile {
     type T = BufReader<Self>;
 
     fn get_read(&self, offset: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::with_capacity(1024, Self { offset, ..self.clone() }))
+        Ok(BufReader::with_capacity(1024, self.from(offset)))
     }
 
     fn get_bytes(&self, offset: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        let mut bytes = vec![0; length.min(self.length as usize + 1)];
-        Self { offset, ..self.clone() }.read_exact(&mut bytes)?;
-        Ok(bytes.into())
+        Ok(self.read_at(offset, length)?.into())
     }
 }
 
 pub struct Opened {
-    file: Shared,
+    file: SharedFile,
     pub metadata: ArrowReaderMetadata,
     /// For a file with INT96 times, the same with those in microseconds. In nanoseconds, far years wrap around.
     coarse: Option<ArrowReaderMetadata>,
@@ -129,9 +109,7 @@ pub fn describe(path: &Path) -> Result<Table> {
 impl Opened {
     pub fn new(path: &Path) -> Result<Self> {
         let doing = || format!("cannot read {}", path.display());
-        let file = File::open(path).context(doing)?;
-        let file =
-            Shared { length: file.metadata().context(doing)?.len(), file: Arc::new(Mutex::new(file)), offset: 0 };
+        let file = SharedFile::open(path).context(doing)?;
         let metadata = ArrowReaderMetadata::load(&file, Default::default()).context(doing)?;
         let stored = metadata.parquet_schema().root_schema().get_fields();
         let columns = metadata.schema().fields().iter().zip(stored).map(|(field, stored)| {
@@ -236,11 +214,7 @@ impl Opened {
                 let array = coarse
                     .as_ref()
                     .map_or(Ok(batch.column(at)), |coarse| exact_times(batch.column(at), coarse.column(at)))?;
-                Ok(fit::adopt(array, column.ty)?.unwrap_or_else(|| {
-                    let wider = column.ty.widen(self.columns[source].ty);
-                    request.findings.revise(column.retyped(if wider == column.ty { Type::Text } else { wider }));
-                    new_null_array(&column.ty.arrow(), array.len())
-                }))
+                pieces::adopt(array, self.columns[source].ty, column, request)
             });
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let mut rows = RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options)?;

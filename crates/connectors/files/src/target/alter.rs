@@ -4,23 +4,32 @@ use std::path::Path;
 
 use towpath_core::{Alteration, Changes, Error, Result, Table, fit};
 
+use towpath_places::Expecting;
+
 use super::checkpoints;
 use super::output::Output;
 use super::stage::Stored;
-use crate::{FileOptions, Format, disk, source};
+use crate::Files;
 
-pub fn alter(path: &Path, table: &Table, options: &FileOptions, alterations: &[Alteration]) -> Result<()> {
-    let format = source::format_of(path, options)?;
+pub fn alter(
+    files: &Files,
+    path: &Path,
+    table: &Table,
+    alterations: &[Alteration],
+    expecting: Expecting,
+) -> Result<()> {
+    let options = files.options_for(&table.name);
+    let format = files.format_to_write(path, &options)?;
     // Text holds any value, and JSON leaves out a key that has none.
     let matters = |alteration: &&Alteration| match alteration {
         Alteration::Rename { .. } => true,
         Alteration::Add(_) => !format.is_json(),
-        Alteration::Widen(_) | Alteration::AllowNull(_) => format == Format::Parquet,
+        Alteration::Widen(_) | Alteration::AllowNull(_) => format.is_typed(),
     };
     if !alterations.iter().any(|alteration| matters(&alteration)) {
         return Ok(());
     }
-    let stored = Stored::open(path.to_owned(), format, options.clone(), table)?;
+    let stored = Stored::open(files, path, format, options, table)?;
     let (mut renamed, mut altered) = (stored.whole().clone(), stored.whole().clone());
     for alteration in alterations.iter().filter(matters) {
         alteration.apply(&mut altered)?;
@@ -34,7 +43,6 @@ pub fn alter(path: &Path, table: &Table, options: &FileOptions, alterations: &[A
     })?;
     part.finish()?;
     let finished = output.finish()?;
-    checkpoints::prepare(path, finished.file.path(), None)?;
-    finished.file.move_to(path)?;
-    disk::sync_folder(disk::folder_of(path))
+    checkpoints::prepare(&files.site, path, finished.file.path(), None)?;
+    files.site.put(finished.file, path, expecting)
 }

@@ -4,14 +4,14 @@
 //! file's length and checksum. Whichever of them is in place after a kill, its own checkpoints count.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use towpath_core::{Context, Error, Result};
 
-use crate::disk::{self, Pending};
+use towpath_places::{Expecting, Site, disk};
 
 const FORMAT: u32 = 1;
 
@@ -42,13 +42,14 @@ fn identity(path: &Path) -> Result<String> {
     sum().context(|| format!("cannot read {}", path.display()))
 }
 
-pub fn read(path: &Path) -> Result<ByFlow> {
+pub fn read(site: &Site, path: &Path) -> Result<ByFlow> {
     let stored = beside(path);
-    if !stored.exists() || !path.exists() {
+    let Some(bytes) = site.read(&stored)? else { return Ok(ByFlow::new()) };
+    if site.fetch(path)?.is_none() {
         return Ok(ByFlow::new());
     }
     let doing = || format!("cannot read {}", stored.display());
-    let mut stored: Stored = serde_json::from_slice(&fs::read(&stored).context(doing)?).context(doing)?;
+    let mut stored: Stored = serde_json::from_slice(&bytes).context(doing)?;
     if stored.format != FORMAT {
         return Err(Error::failed(format!("the checkpoint of {} is from a newer Towpath", path.display()))
             .hint("upgrade Towpath"));
@@ -57,8 +58,8 @@ pub fn read(path: &Path) -> Result<ByFlow> {
 }
 
 /// Records the checkpoints that will count once `next` has been renamed to `path`.
-pub fn prepare(path: &Path, next: &Path, checkpoint: Option<(String, String)>) -> Result<()> {
-    let mut current = read(path)?;
+pub fn prepare(site: &Site, path: &Path, next: &Path, checkpoint: Option<(String, String)>) -> Result<()> {
+    let mut current = read(site, path)?;
     if current.is_empty() && checkpoint.is_none() {
         return Ok(());
     }
@@ -69,6 +70,5 @@ pub fn prepare(path: &Path, next: &Path, checkpoint: Option<(String, String)>) -
     current.extend(checkpoint);
     files.insert(identity(next)?, current);
     let bytes = serde_json::to_vec(&Stored { format: FORMAT, files }).context(|| "cannot write a checkpoint")?;
-    Pending::holding(disk::hidden_beside(path, "towpath-next"), &bytes)?.move_to(&beside(path))?;
-    disk::sync_folder(disk::folder_of(path))
+    site.write(&beside(path), &bytes, Expecting::Anything)
 }

@@ -5,9 +5,10 @@ mod checkpoints;
 mod output;
 mod stage;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use towpath_core::{
@@ -15,13 +16,19 @@ use towpath_core::{
     failpoint,
 };
 
-use crate::disk;
-use crate::{Files, memo, source};
+use towpath_places::{Expecting, Stamp};
+
+pub use output::Output;
+
+use crate::arrival::Flag;
+use crate::{Compression, FileOptions, Files, Format, Kind, memo, source};
 
 struct FileTransaction<'a> {
     files: &'a Files,
     sealed: Mutex<Vec<Sealed>>,
     memo: Mutex<Option<Memo>>,
+    /// Each claimed file as it was last seen.
+    stamps: Mutex<HashMap<PathBuf, Option<Stamp>>>,
     /// Dropped last, so that no other run meets our temporary files.
     locks: Mutex<Vec<FileLock>>,
 }
@@ -45,11 +52,11 @@ impl Target for Files {
     }
 
     fn identity(&self) -> Result<String> {
-        memo::identity(self.home()?)
+        self.site.identity(self.home()?)
     }
 
     fn memo(&self, name: &TableName) -> Result<Option<String>> {
-        memo::read(self.home()?, name)
+        memo::read(&self.site, self.home()?, name)
     }
 
     fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {
@@ -61,12 +68,28 @@ impl Target for Files {
             files: self,
             sealed: Mutex::default(),
             memo: Mutex::default(),
+            stamps: Mutex::default(),
             locks: Mutex::default(),
         }))
     }
 }
 
+impl Files {
+    /// A zip whose name tells no format holds CSV.
+    fn format_to_write(&self, path: &Path, options: &FileOptions) -> Result<Format> {
+        let is_zip = Kind::of(path).compression == Some(Compression::Zip);
+        options.format_of(path).or_else(|error| is_zip.then_some(Format::Csv).ok_or(error))
+    }
+}
+
 impl FileTransaction<'_> {
+    fn expecting(&self, path: &Path) -> Expecting {
+        self.stamps.lock().get(path).map_or(Expecting::Anything, |stamp| Expecting::Still(*stamp))
+    }
+
+    fn note_stamp(&self, path: &Path) -> Result<()> {
+        self.files.site.fetch(path).map(|stamp| _ = self.stamps.lock().insert(path.to_owned(), stamp))
+    }
     /// The file to replace. Through a link, that is the file that it leads to.
     fn path(&self, name: &TableName) -> Result<Option<PathBuf>> {
         Ok(self
@@ -82,23 +105,32 @@ impl Transaction for FileTransaction<'_> {
         if Files::is_pattern(&path) {
             return Err(Error::usage(format!("{} is a pattern, which cannot be written", path.display())));
         }
-        let stored = self.files.files_of(name)?;
-        disk::make_folder(disk::folder_of(&path))?;
-        self.locks.lock().push(FileLock::take(disk::hidden_beside(&path, "towpath-lock"), path.display())?);
+        self.files.stored(name)?;
+        self.locks.lock().push(self.files.site.lock(&path, path.display())?);
+        self.files.site.forget(&path);
+        self.note_stamp(&path)?;
         let options = self.files.options_for(name);
         // A file that we cannot read can still be replaced. Any other load reads it again, and reports why not.
         let unreadable = || Some(Table { name: name.clone(), ..Table::default() });
-        Ok(source::describe(&stored, name, &options)
+        Ok(self
+            .files
+            .files_of(name)
+            .and_then(|stored| source::describe(&stored, name, &options))
             .map_or_else(|_| unreadable(), |table| table.filter(|table| !table.columns.is_empty())))
     }
 
     fn checkpoint(&self, name: &TableName, flow: &str) -> Result<Option<String>> {
-        Ok(self.path(name)?.map(|path| checkpoints::read(&path)).transpose()?.and_then(|mut all| all.remove(flow)))
+        Ok(self
+            .path(name)?
+            .map(|path| checkpoints::read(&self.files.site, &path))
+            .transpose()?
+            .and_then(|mut all| all.remove(flow)))
     }
 
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<Table> {
-        let (path, options) = (self.path(&table.name)?.unwrap_or_default(), self.files.options_for(&table.name));
-        alter::alter(&path, table, &options, alterations)?;
+        let path = self.path(&table.name)?.unwrap_or_default();
+        alter::alter(self.files, &path, table, alterations, self.expecting(&path))?;
+        self.note_stamp(&path)?;
         let mut altered = table.clone();
         alterations.iter().try_for_each(|alteration| alteration.apply(&mut altered)).map(|()| altered)
     }
@@ -115,11 +147,14 @@ impl Transaction for FileTransaction<'_> {
         let publish = |Sealed { name, file, path, applied, checkpoint }| {
             match path {
                 Some(path) => {
-                    checkpoints::prepare(&path, file.file.path(), checkpoint)?;
+                    let (site, options) = (&self.files.site, self.files.options_for(&name));
+                    let flag = Flag::for_sent(&path, file.file.path(), file.rows, &options)?;
+                    checkpoints::prepare(site, &path, file.file.path(), checkpoint)?;
                     failpoint::reach("before-commit");
-                    file.file.move_to(&path)?;
-                    disk::sync_folder(disk::folder_of(&path))?;
+                    flag.iter().try_for_each(|(flag, _)| site.remove(flag))?;
+                    site.put(file.file, &path, self.expecting(&path))?;
                     failpoint::reach("after-commit");
+                    flag.iter().try_for_each(|(flag, text)| site.write(flag, text.as_bytes(), Expecting::Anything))?;
                 }
                 None => match File::open(file.file.path())
                     .and_then(|mut file| io::copy(&mut file, &mut io::stdout().lock()))
@@ -133,7 +168,7 @@ impl Transaction for FileTransaction<'_> {
         };
         let sealed = std::mem::take(&mut *self.sealed.lock());
         let outcomes = sealed.into_iter().map(publish).collect::<Result<_>>()?;
-        self.memo.lock().take().map(|kept| memo::write(self.files.home()?, kept)).transpose()?;
+        self.memo.lock().take().map(|kept| memo::write(&self.files.site, self.files.home()?, kept)).transpose()?;
         Ok(outcomes)
     }
 }

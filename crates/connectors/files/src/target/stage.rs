@@ -1,6 +1,6 @@
 //! Every load of a file makes it anew: the stored rows that stay, then the incoming ones.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use towpath_core::text::{self, json};
@@ -12,7 +12,7 @@ use towpath_core::{
 use super::output::Output;
 use super::{FileTransaction, Sealed};
 use crate::merge::{Merge, Placement, keep};
-use crate::{FileOptions, Format, source};
+use crate::{FileOptions, Files, Format, dbf, excel, packing, source, xml};
 
 pub struct FileStage<'a> {
     transaction: &'a FileTransaction<'a>,
@@ -33,11 +33,26 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn open(path: PathBuf, format: Format, mut options: FileOptions, incoming: &Table) -> Result<Self> {
+    pub fn open(
+        files: &Files,
+        stored: &Path,
+        format: Format,
+        mut options: FileOptions,
+        incoming: &Table,
+    ) -> Result<Self> {
+        let path = files
+            .files_of(&incoming.name)?
+            .pop()
+            .ok_or_else(|| Error::failed(format!("{} is gone", stored.display())))?;
+        refuse_loss(stored, &path, format, &options, true)?;
         let mut whole = source::describe(std::slice::from_ref(&path), &incoming.name, &options)?.unwrap_or_default();
-        if format != Format::Parquet {
+        if format.is_text() && format != Format::Xml {
             let opened = crate::text::open(&path, format, &options)?;
-            (options.separator, options.title) = (opened.separator.map(|byte| char::from(byte).into()), opened.title);
+            (options.separator, options.title) = (options.separator.take().or(opened.separator), opened.title);
+        } else if format == Format::Dbf {
+            options.encoding = Some(dbf::DbfFile::open(&path, &options)?.encoding.name().to_owned());
+        } else if format == Format::Xlsx {
+            options.sheet = Some(excel::sheet_name(&path, &options)?);
         }
         if format.is_json() {
             // An object may leave out any key.
@@ -49,7 +64,7 @@ impl Stored {
             whole.columns.extend(new);
         }
         loop {
-            for column in whole.columns.iter_mut().filter(|_| format != Format::Parquet) {
+            for column in whole.columns.iter_mut().filter(|_| format.is_text()) {
                 column.ty = if format.is_json() { Type::Json } else { Type::Text };
             }
             let request = Self::request(&whole);
@@ -57,6 +72,10 @@ impl Stored {
             if !request.findings.apply(&mut whole) {
                 break;
             }
+        }
+        for column in whole.columns.iter_mut().filter(|_| format == Format::Xlsx) {
+            // Cells have types of their own, so a column takes any.
+            column.ty = incoming.column(&column.name).map_or(column.ty, |theirs| column.ty.widen(theirs.ty));
         }
         let carried = whole.columns_for(incoming)?;
         // Nothing checks that an appended key is new.
@@ -80,7 +99,7 @@ impl Stored {
                     return Err(Error::failed(format!(
                         "{}, line {}: {}",
                         self.path.display(),
-                        changes.lines[flaw.row],
+                        changes.lines.get(flaw.row).unwrap_or(&0),
                         flaw.reason
                     )));
                 }
@@ -90,6 +109,19 @@ impl Stored {
             },
         )
     }
+}
+
+/// A file is written anew from its rows alone, so it must hold nothing else. `unpacked` is its data, if it is an archive.
+fn refuse_loss(path: &Path, unpacked: &Path, format: Format, options: &FileOptions, keeps_rows: bool) -> Result<()> {
+    let lost = match format {
+        _ if packing::is_packed(path, options) && packing::count_members(path, options) > 1 => Some("its other files"),
+        Format::Xlsx => excel::would_lose(unpacked, options, keeps_rows),
+        Format::Xml if keeps_rows && !xml::Document::is_ours(unpacked, options) => Some("its own layout"),
+        _ => None,
+    };
+    lost.map_or(Ok(()), |lost| {
+        Err(Error::failed(format!("writing {} anew would lose {lost}", path.display())).hint("load into another file"))
+    })
 }
 
 /// A column as the text or the JSON that a file has for it.
@@ -111,15 +143,17 @@ fn carry(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
 impl<'a> FileStage<'a> {
     pub fn create(transaction: &'a FileTransaction<'a>, Write { table, existing, mode, .. }: Write) -> Result<Self> {
         let (path, options) = (transaction.path(&table.name)?, transaction.files.options_for(&table.name));
-        let format = path
-            .as_ref()
-            .map_or(Ok(options.format.unwrap_or(Format::Csv)), |path| source::format_of(path, &options))?;
+        let format = path.as_ref().map_or(Ok(options.stated_format().unwrap_or(Format::Csv)), |path| {
+            transaction.files.format_to_write(path, &options)
+        })?;
         let kept = path.clone().filter(|_| existing.is_some() && mode != Mode::Replace);
-        let stored = kept.map(|path| Stored::open(path, format, options.clone(), &table)).transpose()?;
+        path.iter().filter(|_| kept.is_none()).try_for_each(|path| refuse_loss(path, path, format, &options, false))?;
+        let stored =
+            kept.map(|path| Stored::open(transaction.files, &path, format, options.clone(), &table)).transpose()?;
         let mut layout = table;
         for column in &mut layout.columns {
             let Limits { max_chars, digits, .. } = column.limits;
-            column.limits = if format == Format::Parquet {
+            column.limits = if format.describes_itself() {
                 Limits { max_chars, digits, ..Limits::default() }
             } else {
                 Limits::default()
@@ -129,37 +163,35 @@ impl<'a> FileStage<'a> {
             let output = Output::create(path.as_deref(), layout.clone(), format, &options)?;
             return Ok(Self { transaction, path, layout, output, stored: None, merge: None });
         };
-        if format == Format::Parquet {
+        if !format.is_text() {
             layout = stored.carried.clone();
         }
         let mut whole = stored.placement.whole.clone();
         let merge = match mode {
             Mode::Merge { delete_missing } => {
                 whole.key.clone_from(&stored.carried.key);
-                Some((
-                    Merge::new(stored.carried.clone(), stored.placement.clone(), format != Format::Parquet)?,
-                    delete_missing,
-                ))
+                Some((Merge::new(stored.carried.clone(), stored.placement.clone(), format.is_text())?, delete_missing))
             }
             _ => None,
         };
         let output = Output::create(path.as_deref(), whole, format, &stored.options)?;
         if merge.is_none() {
-            let slice = match &mode {
-                Mode::Slice { column, value } => {
-                    let (at, ty) =
-                        (stored.placement.whole.require(column)?, layout.columns[layout.require(column)?].ty);
-                    let own = stored.placement.whole.columns[at].ty;
-                    Some((at, arrow::array::Scalar::new(carry(&text::repeated(Some(value), ty, 1)?, ty, own)?)))
-                }
-                _ => None,
-            };
+            let mut replaced = None;
+            if let Some((column, values)) = mode.replaced() {
+                let (at, ty) = (stored.placement.whole.require(column)?, layout.columns[layout.require(column)?].ty);
+                let own = stored.placement.whole.columns[at].ty;
+                let spelled = |value: &String| {
+                    Ok(ColumnView::new(&carry(&text::repeated(Some(value), ty, 1)?, ty, own)?, own).text(0))
+                };
+                replaced =
+                    Some((at, own, values.iter().map(spelled).collect::<Result<std::collections::HashSet<_>>>()?));
+            }
             let mut part = output.part(0);
-            stored.read(&mut |rows, _| match &slice {
-                Some((at, value)) => part.write_all(&keep(
-                    &rows,
-                    arrow::compute::kernels::cmp::distinct(rows.column(*at), value)?.values().iter(),
-                )?),
+            stored.read(&mut |rows, _| match &replaced {
+                Some((at, ty, values)) => {
+                    let column = ColumnView::new(rows.column(*at), *ty);
+                    part.write_all(&keep(&rows, (0..rows.num_rows()).map(|row| !values.contains(&column.text(row))))?)
+                }
                 None => part.write_all(&rows),
             })?;
             part.finish()?;

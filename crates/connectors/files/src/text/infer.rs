@@ -101,6 +101,36 @@ impl Spelling {
         })
     }
 
+    /// The narrowest type for all these values, if there are any.
+    pub fn widest<'a>(self, values: impl Iterator<Item = &'a [u8]>) -> Option<Type> {
+        let mut types = values.map(|value| self.type_of(value));
+        let first = types.next()?;
+        let wide = types.try_fold(first, |wide, ty| Some(wide.widen(ty)).filter(|&wide| wide != Type::Text));
+        Some(wide.unwrap_or(Type::Text))
+    }
+
+    /// Pushes any text, or returns its type if the column cannot hold it. In a column of numbers or dates, a blank is NULL.
+    #[inline]
+    pub fn push_any(self, builder: &mut ColumnBuilder, value: &[u8]) -> Result<(), Type> {
+        match builder.ty() {
+            Type::Text | Type::Binary | Type::Json => text::push(builder, value, None).ok_or(Type::Text)?,
+            Type::Int64 if let Some(number) = numbers::parse_plain(value, 0) => builder.push_i64(number),
+            Type::Decimal(precision, scale)
+                if self.has_plain_numbers()
+                    && let Some(number) = numbers::parse_plain_decimal(value, precision, scale) =>
+            {
+                builder.push_decimal(number)
+            }
+            Type::Date if let Some(days) = times::parse_iso_date(value) => builder.push_i32(days),
+            _ if value.trim_ascii().is_empty() => builder.push_null(),
+            _ => {
+                let found = self.type_of(value);
+                self.push(builder, value, found).ok_or(found)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Pushes a value whose own type is `found`, if the column holds it.
     pub fn push(self, builder: &mut ColumnBuilder, value: &[u8], found: Type) -> Option<()> {
         let ty = builder.ty();

@@ -1,6 +1,6 @@
-//! What CSV and JSON share: decoding, cutting into splits, inferring types, and writing.
+//! What the text formats share: decoding, cutting into splits, inferring types, and writing.
 
-mod decode;
+pub mod charset;
 pub mod infer;
 mod scan;
 mod write;
@@ -10,13 +10,13 @@ use std::path::Path;
 
 pub use scan::TextScan;
 use towpath_core::{Context, Emit, Error, Result, ScanRequest, Table};
-pub use write::TextOutput;
+pub use write::{Render, TextEncoder};
 
 use crate::{FileOptions, Format, csv, json};
 
 /// The layout and the first types are taken from this much of a file, or from its first record if that is longer.
 const SAMPLE_BYTES: usize = 256 << 10;
-const LONGEST_RECORD: usize = 128 << 20;
+pub const LONGEST_RECORD: usize = 128 << 20;
 
 /// One file's way of holding records.
 pub trait Records: Send + Sync {
@@ -38,13 +38,13 @@ pub struct Sniffed {
     /// Where the lines above the header end, and where the first record starts.
     pub title: usize,
     pub body: usize,
-    pub separator: Option<u8>,
+    pub separator: Option<String>,
 }
 
 pub struct Opened {
     pub records: Box<dyn Records>,
     pub table: Table,
-    pub separator: Option<u8>,
+    pub separator: Option<String>,
     /// The lines above the header.
     pub title: Vec<u8>,
     /// Bytes that have been read, from the first record on, and the line that they start on.
@@ -55,7 +55,8 @@ pub struct Opened {
 
 pub fn open(path: &Path, format: Format, options: &FileOptions) -> Result<Opened> {
     let open = || {
-        let (mut rest, mut start) = (decode::open(path, options.encoding()?).context(|| "cannot be read")?, Vec::new());
+        let (mut rest, mut start) =
+            (charset::open(path, options.encoding()?, options).context(|| "cannot be read")?, Vec::new());
         loop {
             let wanted = SAMPLE_BYTES.max(start.len());
             let is_all = read_more(&mut rest, &mut start, wanted)?;
@@ -72,7 +73,7 @@ pub fn open(path: &Path, format: Format, options: &FileOptions) -> Result<Opened
                 let line = 1 + count_lines(&start[..body], records.line_end());
                 let title = start.drain(..body).take(title).collect();
                 table.inferred = true;
-                let is_plain = crate::Kind::of(path).compression.is_none() && separator.is_some();
+                let is_plain = crate::Kind::of(path).compression.is_none() && !format.is_json();
                 let row_bytes = start.len() as u64 / count_lines(&start, records.line_end()).max(1);
                 table.estimated_rows = path
                     .metadata()

@@ -9,7 +9,6 @@ use towpath_core::{Changes, Emit, Error, Result, Scan, ScanRequest, Split};
 
 use super::{Records, as_text, check_length, count_lines, read_more};
 use crate::FileOptions;
-use crate::source::format_of;
 
 /// A split becomes a row group in Parquet, so a large file has large ones.
 const SPLIT_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=16 << 20;
@@ -84,7 +83,7 @@ impl Scan for TextScan {
             (Some(rest), Some(records)) => (rest, records),
             (None, Some(_)) => return Err(Error::cancelled()),
             (_, None) => {
-                let opened = super::open(path, format_of(path, &self.options)?, &self.options)?;
+                let opened = super::open(path, self.options.format_of(path)?, &self.options)?;
                 (cutter.carried, cutter.line) = (opened.start, opened.line);
                 (opened.rest, records.get_or_init(|| opened.records))
             }
@@ -96,7 +95,7 @@ impl Scan for TextScan {
         let Split::Text { file, first_line, bytes } = split else { unreachable!("a text scan makes only text") };
         let (path, records) = &self.files[file];
         let records = records.get().expect("a file is opened before it is cut");
-        let name = (self.files.len() > 1).then(|| path.display().to_string());
+        let name = (self.files.len() > 1).then(|| towpath_core::without_scratch(&path.display().to_string()));
         let mut emit = |changes| emit(Changes { file: name.clone(), ..changes });
         let text = as_text(&bytes, first_line, &self.options);
         text.and_then(|text| records.read(text, first_line, &self.request, &mut emit))

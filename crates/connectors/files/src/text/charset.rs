@@ -1,23 +1,17 @@
-//! From a file's bytes to UTF-8. Nothing is split before this, as a byte of a GBK character may look like a separator.
+//! Between a file's bytes and UTF-8. Nothing is split before it is decoded, as a byte of a GBK character may look like a separator.
 
-use std::fs::File;
+use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
-use crate::Kind;
-use crate::options::Compression;
+use crate::{FileOptions, packing};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub fn open(path: &Path, encoding: &'static Encoding) -> io::Result<Box<dyn Read + Send>> {
-    let file = File::open(path)?;
-    let mut bytes: Box<dyn Read + Send> = match Kind::of(path).compression {
-        None => Box::new(file),
-        Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        Some(Compression::Zstd) => Box::new(zstd::Decoder::new(file)?),
-    };
+pub fn open(path: &Path, encoding: &'static Encoding, options: &FileOptions) -> io::Result<Box<dyn Read + Send>> {
+    let mut bytes = packing::open(path, options)?;
     let mut start = Vec::new();
     (&mut bytes).take(3).read_to_end(&mut start)?;
     let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((encoding, 0));
@@ -53,4 +47,14 @@ impl<R: BufRead> Read for Strict<R> {
         }
         self.decoded.read(out)
     }
+}
+
+/// From UTF-8 to a file's bytes. `None` if the encoding lacks a character.
+pub fn encode<'a>(text: &'a [u8], encoding: &'static Encoding) -> Option<Cow<'a, [u8]>> {
+    if encoding == UTF_8 || (encoding.is_ascii_compatible() && text.is_ascii()) {
+        return Some(text.into());
+    }
+    let (bytes, _, is_lossy) = encoding.encode(str::from_utf8(text).ok()?);
+    // Some encoders put a look-alike in place of a character that they lack.
+    (!is_lossy && encoding.decode_without_bom_handling(&bytes).0.as_bytes() == text).then_some(bytes)
 }

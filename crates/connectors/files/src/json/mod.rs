@@ -1,6 +1,8 @@
 //! JSON Lines, an array of objects, or objects one after another. Each object is a row, and what is
 //! nested in it stays JSON. Values are kept as their text until their column's type is known.
 
+mod write;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,6 +12,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use towpath_core::text::{self, numbers, times};
 use towpath_core::{BatchBuilder, Column, ColumnBuilder, Emit, Error, Flaw, Result, ScanRequest, Table, Type};
+
+pub use write::Objects;
 
 use crate::FileOptions;
 use crate::text::infer::{Spelling, Widening, number_type, with_room};

@@ -93,6 +93,19 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Programs give such an ending to a file until it is whole.
+pub fn is_unfinished(path: &Path) -> bool {
+    const ENDINGS: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "_copying_"];
+    path.extension().is_some_and(|ending| ENDINGS.iter().any(|own| ending.eq_ignore_ascii_case(own)))
+}
+
+/// The deepest folder of a pattern that has no wildcard.
+pub fn fixed_folder(pattern: &Path) -> &Path {
+    // The brackets of a server's IPv6 address are none.
+    let is_wild = |path: &Path| path.to_string_lossy().replace("//[", "").contains(['*', '?', '[']);
+    pattern.ancestors().skip(1).find(|above| !is_wild(above)).unwrap_or(Path::new(""))
+}
+
 /// `.NAME.ending` beside `path`.
 pub fn hidden_beside(path: &Path, ending: &str) -> PathBuf {
     path.with_file_name(format!(".{}.{ending}", path.file_name().unwrap_or_default().to_string_lossy()))
