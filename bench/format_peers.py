@@ -60,7 +60,7 @@ def write(form: str, source: str, target: str) -> None:
     if form == "separator":
         duck(f"copy (from '{source}') to '{target}' (format csv, sep '{SEPARATOR}')")
     elif form == "xlsx":
-        duck(f"load excel; copy (from '{source}') to '{target}' (format xlsx, header)", has_excel=True)
+        duck(f"load excel; copy (from '{source}') to '{target}' (format xlsx, header true)", has_excel=True)
     elif form in ("orc", "bzip2", "dbf"):
         import pyarrow
         from pyarrow import csv, orc, parquet

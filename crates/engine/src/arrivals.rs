@@ -73,17 +73,26 @@ impl Engine {
             target: flow.to.for_table(&name.name),
             name,
         };
+        arriver.refuse_shared_archive()?;
         let stored = arriver.stored()?.1.files;
         let record = if options.refresh.is_for_all() { &Record::new() } else { &stored };
-        let arrivals = arriver.files.arrivals(record, Some(day.date), &|length| {
+        let arrivals = arriver.files.arrivals(record, &arriver.prefix(&stored), Some(day.date), &|length| {
             pause(watcher, length);
             !watcher.is_stopping()
         })?;
-        arriver.files.put_away(&arrivals.known)?;
         let mut reports = Vec::new();
-        // A flag speaks of its own file alone.
-        for files in arrivals.fresh.chunk_by(|a, b| a.flag.is_none() && b.flag.is_none()) {
-            arriver.load(files, &mut reports)?;
+        let is_plain =
+            |file: &Arrived| file.flag.as_ref().is_none_or(|flag| flag.is_full.is_none() && flag.date.is_none());
+        if arriving.needs_all && !arrivals.fresh.is_empty() && arrivals.fresh.iter().all(is_plain) {
+            let mut all = [arrivals.known, arrivals.fresh].concat();
+            all.sort_by(|a, b| a.name.cmp(&b.name));
+            reports.extend(arriver.load_at_once(&all)?);
+        } else {
+            arriver.files.put_away(&arrivals.known)?;
+            // A flag speaks of its own file alone.
+            for files in arrivals.fresh.chunk_by(|a, b| a.flag.is_none() && b.flag.is_none()) {
+                arriver.load(files, &mut reports)?;
+            }
         }
         if reports.is_empty() {
             let (source, target) = (flow.source_label(), flow.to.connection.label(&arriver.target));
@@ -95,6 +104,26 @@ impl Engine {
 }
 
 impl Arriver<'_> {
+    fn other_flows(&self) -> impl Iterator<Item = &Flow> {
+        self.engine.project.flows.iter().filter(|other| other.name != self.flow.name)
+    }
+
+    /// Two flows into one table may have files of one name. A flow keeps the way of naming that it began with.
+    fn prefix(&self, record: &Record) -> String {
+        let own = format!("{}:", self.flow.name);
+        let is_shared = || self.other_flows().any(|other| other.to.label() == self.flow.to.label());
+        if record.keys().next().map_or_else(is_shared, |name| name.starts_with(&own)) { own } else { String::new() }
+    }
+
+    fn refuse_shared_archive(&self) -> Result<()> {
+        let own = self.engine.project.flows.iter().find(|flow| flow.name == self.flow.name).unwrap_or(self.flow);
+        let source = &own.from[0].connection;
+        let reads_them = |other: &&Flow| other.from.iter().any(|from| from.connection.location == source.location);
+        self.other_flows().filter(|_| source.options.archive.is_some()).find(reads_them).map_or(Ok(()), |other| {
+            Err(Error::usage(format!("`archive` would move files that the flow {} reads too", other.name))
+                .hint("let that flow read this one's target, or remove `archive`"))
+        })
+    }
     fn stored(&self) -> Result<(Option<Table>, Checkpoint)> {
         let (catalog, connection) = (&self.engine.catalog, &self.flow.to.connection);
         let existing = catalog.describe(connection, &self.target)?.filter(|table| !table.columns.is_empty());
@@ -139,6 +168,17 @@ impl Arriver<'_> {
             ))
             .hint("--force loads it over that"));
         }
+        let is_of_same_day = |(name, file): &(&String, &towpath_files::arrival::Loaded)| {
+            file.date.is_some() && file.date == files[0].loaded.date && files.iter().all(|own| own.name != **name)
+        };
+        if let Some((name, _)) = stored.files.iter().find(is_of_same_day)
+            && load == Load::Replace
+            && !self.options.force
+            && !self.options.refresh.is_for_all()
+        {
+            return Err(Error::failed(format!("{} would replace {name}, which is of the same date", files[0].name))
+                .hint("if it is a further part, its flag file needs `kind=incremental`; --force replaces"));
+        }
         let is_unnamed = existing.as_ref().is_some_and(|table| table.position(FILE).is_none());
         if is_unnamed && stored.files.is_empty() && !self.arriving.is_asked_for && self.has_rows(existing.as_ref())? {
             return Err(Error::usage(format!("{label} has rows, but no record of the files that they came from"))
@@ -147,7 +187,14 @@ impl Arriver<'_> {
         let names_files = self.arriving.has_many && !is_unnamed && !matches!(load, Load::Partition(_));
         let batch = Arc::new(Batch::open(self.files.clone(), files, &self.name, names_files)?);
         if batch.is_blank() {
-            return Ok(None);
+            let notes =
+                files.iter().map(|file| format!("{} is empty, and is left for a later run", file.name)).collect();
+            return Ok(Some(TableReport {
+                source: flow.source_label(),
+                target: label,
+                notes,
+                ..TableReport::default()
+            }));
         }
         let feed = Feed::new(
             if let [only] = files { only.name.clone() } else { flow.source_label() },

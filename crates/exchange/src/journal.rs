@@ -1,6 +1,6 @@
 //! The route log. It is only the record: losing it loses no file and repeats none.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -43,6 +43,8 @@ pub struct Journal<'a> {
     file: File,
     tell: &'a (dyn Fn(&Event) + Sync),
     known: HashSet<(Happening, String, String)>,
+    /// By origin, file and peer.
+    last_sent: HashMap<[String; 3], String>,
 }
 
 fn path(project: &Path) -> PathBuf {
@@ -62,10 +64,20 @@ pub fn read(project: &Path) -> Result<Vec<Event>> {
 
 impl<'a> Journal<'a> {
     pub fn open(project: &Path, tell: &'a (dyn Fn(&Event) + Sync)) -> Result<Self> {
-        let known = read(project)?.into_iter().map(|event| (event.what, event.id, event.peer)).collect();
+        let events = read(project)?;
+        let sent = events.iter().filter(|event| event.what == Happening::Sent);
+        let last_sent = sent
+            .map(|event| ([&event.origin, &event.file, &event.peer].map(String::clone), event.id.clone()))
+            .collect();
+        let known = events.into_iter().map(|event| (event.what, event.id, event.peer)).collect();
         let file =
             File::options().append(true).create(true).open(path(project)).context(|| "cannot write the route log")?;
-        Ok(Self { file, tell, known })
+        Ok(Self { file, tell, known, last_sent })
+    }
+
+    /// The id of the last version of a file that an earlier run sent to a peer.
+    pub fn last_sent(&self, label: &Label, peer: &str) -> Option<&String> {
+        self.last_sent.get(&[label.origin.clone(), label.name.clone(), peer.to_owned()])
     }
 
     /// In an earlier run.

@@ -44,6 +44,12 @@ impl Outgoing {
                 && peer.subscriptions.iter().any(|pattern| route::matches(pattern, &self.label.name)))
     }
 
+    /// For two files of one name.
+    fn clashes_with(&self, other: &Self) -> bool {
+        let may_meet = self.is_for_subscribers || !self.to.is_disjoint(&other.to) || self.label == other.label;
+        self.manifest.is_none() && self.path != other.path && may_meet
+    }
+
     /// In a ring, a file stops before it comes back.
     fn has_been_at(&self, peer: &str) -> bool {
         self.manifest.as_ref().is_some_and(|manifest| manifest.path.iter().any(|node| node == peer))
@@ -83,7 +89,8 @@ fn is_whole(parcel: &BTreeSet<String>) -> bool {
 }
 
 impl Exchange<'_> {
-    fn own_files(&self, delivery: &Delivery, lookup: Lookup<'_>) -> Result<Vec<Outgoing>> {
+    /// A file that cannot be sent is reported, and is `None`.
+    fn own_files(&self, delivery: &Delivery, lookup: Lookup<'_>) -> Result<Vec<Option<Outgoing>>> {
         let ((site, pattern), rules) = (delivery.from.open()?, route::looked_up(&delivery.to, self.node, lookup)?);
         let root = disk::fixed_folder(&pattern);
         site.list(&root.join("."))?.ok_or_else(|| Error::failed(format!("there is no folder {}", root.display())))?;
@@ -117,7 +124,9 @@ impl Exchange<'_> {
             }
             .routed(&rules)
         });
-        outgoing.collect()
+        let report =
+            |error: &Error| self.journal.note(Happening::Failed, None, "", error.clone().about(&delivery.name));
+        Ok(outgoing.map(|file: Result<_>| file.inspect_err(report).ok()).collect())
     }
 
     fn onward_files(&self, lookup: Lookup<'_>) -> Result<Vec<Outgoing>> {
@@ -153,11 +162,32 @@ impl Exchange<'_> {
             .iter()
             .map(|delivery| self.own_files(delivery, lookup).map_err(|error| error.about(&delivery.name)));
         let (mut by_id, mut is_all) = (BTreeMap::<String, Outgoing>::new(), true);
-        for gathered in own.chain([self.onward_files(lookup)]) {
-            is_all &= gathered.is_ok();
-            for mut file in
-                gathered.inspect_err(|error| self.journal.note(Happening::Failed, None, "", error)).unwrap_or_default()
-            {
+        let mut found = Vec::new();
+        for gathered in own.chain([self.onward_files(lookup).map(|files| files.into_iter().map(Some).collect())]) {
+            found.extend(
+                gathered
+                    .inspect_err(|error| self.journal.note(Happening::Failed, None, "", error))
+                    .unwrap_or(vec![None]),
+            );
+        }
+        is_all &= found.iter().all(Option::is_some);
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        found.into_iter().flatten().for_each(|file| {
+            by_name.entry((file.label.origin.clone(), file.label.name.clone())).or_default().push(file)
+        });
+        for namesakes in by_name.into_values() {
+            let mut pairs = namesakes.iter().flat_map(|a| namesakes.iter().map(move |b| (a, b)));
+            if let Some((a, b)) = pairs.find(|(a, b)| a.clashes_with(b)) {
+                let why = format!(
+                    "{} and {} would be received under one name; deliver them from a folder above both",
+                    a.path.display(),
+                    b.path.display()
+                );
+                self.journal.note(Happening::Failed, Some(&a.label), "", why);
+                is_all = false;
+                continue;
+            }
+            for mut file in namesakes {
                 if let Some(twin) = by_id.remove(&file.label.id()) {
                     file.to.extend(twin.to);
                     file.is_for_subscribers |= twin.is_for_subscribers;
@@ -227,6 +257,15 @@ impl Exchange<'_> {
             receipt.into_iter().for_each(|receipt| {
                 self.journal.note_at(receipt.at, Happening::Delivered, Some(&file.label), name, "")
             });
+        }
+        for (id, file) in files
+            .iter()
+            .filter(|(id, file)| file.manifest.is_none() && file.is_for(&peer) && peer.receipts.contains(*id))
+        {
+            if self.journal.last_sent(&file.label, name).is_some_and(|last| last != id) {
+                let why = "it is again as it once was, and the peer has had another since; `touch` it to send it";
+                self.journal.note(Happening::Failed, Some(&file.label), name, why);
+            }
         }
         let is_dead = |(id, names): &(&String, &BTreeSet<String>)| {
             is_all

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use chrono::NaiveDate;
+use towpath_deliver::Load;
 use towpath_files::arrival::Sending;
 
 use crate::{Connection, Flow, Location};
@@ -27,6 +28,8 @@ impl Connection {
         if let Some(text) = self.is_dated().then(|| format!("{:?}", self.location))
             && let Location::File(path) | Location::Folder(path) = &mut self.location
         {
+            let depth = |path: &str| towpath_places::disk::fixed_folder(path.as_ref()).components().count();
+            self.options.dated_folders = depth(&filled(&text)) - depth(&any_date(&text));
             *path = filled(&text).into();
         }
         [&mut self.options.flag_file, &mut self.options.archive]
@@ -50,10 +53,12 @@ impl Flow {
             connection.fill_in(date);
             connection.rebuilding.iter_mut().for_each(|rebuilding| rebuilding.until = until);
         }
-        // A file holds all of its table, unless that is one day's rows or changes.
-        let is_partial = self.capture.is_by_date()
-            || self.strategy.keeps_history()
-            || self.select.as_ref().is_some_and(|query| query.contains(":date"));
+        // A file holds all of its table, unless it is made anew for one day's rows or changes.
+        let is_anew = self.to.connection.is_dated() || matches!(self.strategy.load, Load::Replace | Load::Partition(_));
+        let is_partial = is_anew
+            && (self.capture.is_by_date()
+                || self.strategy.keeps_history()
+                || self.select.as_ref().is_some_and(|query| query.contains(":date")));
         let options = &mut flow.to.connection.options;
         options.sending = options.flag_file.is_some().then_some(Sending { date, is_full: !is_partial });
         Cow::Owned(flow)

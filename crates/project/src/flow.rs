@@ -62,6 +62,8 @@ pub struct Arriving {
     pub has_many: bool,
     /// The flow says how to load, so a table that has rows of unknown files is no surprise.
     pub is_asked_for: bool,
+    /// A load must see all the files that there are, unless their flags say what each is.
+    pub needs_all: bool,
 }
 
 impl Arriving {
@@ -78,7 +80,8 @@ impl Arriving {
             Load::Replace | Load::Partition(_) | Load::Upsert => connection.awaits_files(),
             Load::Changelog(_) | Load::Model(_) => false,
         };
-        is_arriving.then_some(Self { has_many, is_asked_for: true })
+        let needs_all = is_pattern && (*load == Load::Replace || (*load == Load::Upsert && !takes_each));
+        is_arriving.then_some(Self { has_many, is_asked_for: true, needs_all })
     }
 }
 

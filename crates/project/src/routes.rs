@@ -22,6 +22,7 @@ pub struct RouteEntry {
 pub fn follower(flow: &Flow, name: String, to: Reference, condition: Option<&str>) -> Result<Flow> {
     let mut own = Flow::new(&name, vec![flow.to.clone()], to, Strategy::of(Load::Upsert));
     own.select = condition.map(|condition| format!("select * from input where {condition}"));
+    own.allow_empty = condition.is_some();
     // A rule that reads a table may change while the rows do not.
     if condition.is_some_and(|condition| {
         condition
@@ -29,7 +30,7 @@ pub fn follower(flow: &Flow, name: String, to: Reference, condition: Option<&str
             .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
             .any(|word| word == "select")
     }) {
-        (own.strategy.missing, own.allow_empty) = (Missing::Delete, true);
+        own.strategy.missing = Missing::Delete;
     } else {
         own.capture = cheapest_capture(&flow.to);
     }

@@ -38,16 +38,65 @@ fn each_file_loads_once_and_a_changed_one_replaces_its_rows() {
 
 #[test]
 fn with_a_key_the_last_file_wins_however_they_are_batched() {
+    let servers: Vec<_> =
+        ["POSTGRES", "MYSQL"].into_iter().filter_map(Database::on).map(|database| database.url()).collect();
+    for to in servers.iter().map(String::as_str).chain(["lake", "'sqlite:t.db'"]) {
+        let dir = Dir::new();
+        project(&dir, to, "from: in/*.csv, key: id, settle: 0s");
+        dir.write("in/1.csv", "id,v\n1,a\n2,a\n3,a\n")
+            .write("in/2.csv", "id,v\n2,b\n")
+            .write("in/3.csv", "id,v\n2,c\n4,c\n")
+            .ok("run");
+        assert_eq!(rows(&dir), "1,a 2,c 3,a 4,c");
+        dir.write("in/3.csv", "id,v\n2,d\n5,d\n").ok("run");
+        assert_eq!(rows(&dir), "1,a 2,d 3,a 5,d");
+        dir.write("in/4.csv", "id,v\n6,a\n6,b\n").fails(
+            "run",
+            1,
+            &[if to == "lake" { "4.csv has more than one row" } else { "id" }],
+        );
+    }
+}
+
+#[test]
+fn files_of_one_name_on_other_days_or_in_other_flows_are_other_files() {
+    for from in ["'in/{date}/*.csv'", "'in/{date}/s.csv', load: append"] {
+        let dir = Dir::new();
+        project(&dir, "lake", &format!("from: {from}, settle: 0s"));
+        dir.write("in/2026-01-01/s.csv", "id,v\n1,a\n").write("in/2026-01-02/s.csv", "id,v\n1,a\n");
+        (0..2).for_each(|_| _ = dir.ok("run --from 2026-01-01 --to 2026-01-02"));
+        assert_eq!(dir.query("select _file from dw.t order by 1"), "2026-01-01/s.csv\n2026-01-02/s.csv");
+    }
     let dir = Dir::new();
-    project(&dir, "lake", "from: in/*.csv, key: id, settle: 0s");
-    dir.write("in/1.csv", "id,v\n1,a\n2,a\n3,a\n")
-        .write("in/2.csv", "id,v\n2,b\n")
-        .write("in/3.csv", "id,v\n2,c\n4,c\n")
-        .ok("run");
-    assert_eq!(rows(&dir), "1,a 2,c 3,a 4,c");
-    dir.write("in/3.csv", "id,v\n2,d\n5,d\n").ok("run");
-    assert_eq!(rows(&dir), "1,a 2,d 3,a 5,d");
-    dir.write("in/4.csv", "id,v\n6,a\n6,b\n").fails("run", 1, &["4.csv", "more than one row"]);
+    project(&dir, "lake", "from: a/*.csv, settle: 0s");
+    dir.write("a/s.csv", "id,v\n1,a\n").write("b/s.csv", "id,v\n2,b\n").ok("run");
+    project(&dir, "lake", "from: a/*.csv, settle: 0s}\n  g: {to: dw.t, from: b/*.csv, settle: 0s");
+    dir.ok("run");
+    dir.write("a/s.csv", "id,v\n1,changed\n").ok("run");
+    assert_eq!(rows(&dir), "1,changed 2,b");
+    project(&dir, "lake", "from: a/*.csv, archive: done}\n  g: {to: dw.u, from: a/*.csv");
+    dir.fails("run f", 2, &["the flow g reads too"]);
+}
+
+#[test]
+fn a_replacing_load_takes_every_flagged_file_and_no_stale_flag() {
+    let dir = Dir::new();
+    project(&dir, "lake", "from: in/*.csv, flag_file: '{stem}.ok', load: replace");
+    dir.write("in/a.csv", "id,v\n1,a\n")
+        .write("in/a.ok", "rows=2")
+        .write("in/b.csv", "id,v\n2,b\n")
+        .write("in/b.ok", "");
+    dir.write("in/c.csv", "id,v\n3,c\n").fails("run", 1, &["a.csv", "number of rows is 1"]);
+    dir.write("in/a.ok", "rows=1").ok("run");
+    assert_eq!(rows(&dir), "1,a 2,b");
+    dir.write("in/c.ok", "# sent").ok("run");
+    assert_eq!(rows(&dir), "1,a 2,b 3,c");
+    assert!(dir.write("in/b.csv", "id,v\n2,hal").ok("run").err.contains("no new flag file"));
+    assert_eq!(rows(&dir), "1,a 2,b 3,c");
+    for part in ["d", "e"] {
+        dir.write(&format!("in/{part}.csv"), "id,v\n4,d\n").write(&format!("in/{part}.ok"), "date=20260101\nkind=full");
+    }
+    dir.fails("run", 1, &["e.csv would replace d.csv"]);
 }
 
 /// Pitfall 71.
@@ -120,7 +169,11 @@ fn a_flag_file_is_checked_and_decides_the_load() {
         .write("in/t_20260103.flg", "kind=full\ndate=20260103")
         .ok("run --from 2026-01-01 --to 2026-01-03");
     assert_eq!(rows(&dir), "3,c");
-    dir.write("in/t_20260102.csv", "id,v\n2,late\n").fails("run --date 2026-01-02", 1, &["has later data"]);
+    dir.write("in/t_20260102.csv", "id,v\n2,late\n").write("in/t_20260102.flg", "date=20260102").fails(
+        "run --date 2026-01-02",
+        1,
+        &["has later data"],
+    );
 }
 
 #[test]

@@ -205,3 +205,23 @@ fn branches_feed_one_central_table() {
     let peers: serde_json::Value = serde_json::from_str(&net.dir.fails("-C hq peers --json", 1, &[]).out).unwrap();
     assert_eq!([0, 1, 2].map(|at| peers[at]["is_late"] == true), [false, false, true]);
 }
+
+#[test]
+fn a_file_that_cannot_be_sent_is_named_and_holds_up_no_other() {
+    let net = Net::of(&["a", "b"]);
+    net.set("a", "", "b");
+    net.edit("a", |text| text + "  e: {from: 'more/*', to: b, settle: 0s}\n");
+    for name in ["out/day.csv", "more/day.csv", "out/x\\y", "out/good"] {
+        net.dir.write(&format!("a/{name}"), name);
+    }
+    net.dir.fails("-C a exchange", 1, &["under one name", "cannot be the name"]);
+    net.run("b");
+    assert_eq!(net.dir.list("b/got/a"), ["good"]);
+
+    ["a/more/day.csv", "a/out/x\\y"].iter().for_each(|name| std::fs::remove_file(net.dir.path(name)).unwrap());
+    std::fs::rename(net.dir.path("a/out/good"), net.dir.path("a/kept")).unwrap();
+    net.dir.write("a/out/good", "newer");
+    ["a", "b"].iter().for_each(|name| _ = net.run(name));
+    std::fs::rename(net.dir.path("a/kept"), net.dir.path("a/out/good")).unwrap();
+    net.dir.fails("-C a exchange", 1, &["`touch` it"]);
+}

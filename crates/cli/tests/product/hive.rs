@@ -145,6 +145,10 @@ fn a_changelog_is_a_log_wherever_it_is() {
         dir.ok("run b");
         assert_eq!(dir.sqlite("t.db", "select * from t order by id"), "2|c|x\n4|c|y", "{place}");
         dir.ok("verify b");
+        std::fs::remove_dir_all(dir.path("log")).unwrap();
+        dir.write("t.csv", format!("id,v,w\n{}", (1..20).map(|id| format!("{id},d,z\n")).collect::<String>()))
+            .ok("run a");
+        dir.fails("run b", 1, &["has started anew", "--full-refresh"]);
     }
 }
 

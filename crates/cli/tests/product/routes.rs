@@ -37,3 +37,17 @@ fn rows_follow_their_rules_and_a_dead_destination_catches_up() {
         ["4", "2 4", "3", "1"]
     );
 }
+
+#[test]
+fn a_destination_may_lose_its_last_row() {
+    let dir = Dir::new();
+    let flow = "{from: t.csv, to: hub.t, key: id, routes: [{where: \"kind = 'B'\", to: edge}]}";
+    dir.write(
+        "towpath.yaml",
+        format!("connections: {{hub: 'sqlite:hub.db', edge: 'sqlite:edge.db'}}\nflows:\n  t: {flow}"),
+    );
+    for (kind, count) in [("B", "1"), ("A", "0")] {
+        dir.write("t.csv", format!("id,kind\n1,{kind}\n")).ok("run");
+        assert_eq!(dir.query("select count(*) from edge.t"), count);
+    }
+}

@@ -30,6 +30,7 @@ const UNREADABLE: fn() -> &'static str = || "cannot be read as Avro";
 
 pub struct AvroFile {
     table: Table,
+    pub is_ours: bool,
     header: Vec<u8>,
     blocks: Mutex<BufReader<SharedFile>>,
 }
@@ -55,7 +56,12 @@ impl AvroFile {
             }
         });
         let table = annotated_table(columns, metadata);
-        Ok(Self { table, header: header.clone(), blocks: Mutex::new(BufReader::new(file.from(length))) })
+        Ok(Self {
+            table,
+            is_ours: are_ours,
+            header: header.clone(),
+            blocks: Mutex::new(BufReader::new(file.from(length))),
+        })
     }
 
     fn next_block(&self, file: &mut BufReader<SharedFile>, out: &mut Vec<u8>) -> io::Result<()> {

@@ -72,6 +72,8 @@ macro_rules! options {
             pub title: Vec<u8>,
             /// What the flag file of a written file says about the load.
             pub sending: Option<Sending>,
+            /// How many of the path's fixed folders are, or are in, one that the business date names.
+            pub dated_folders: usize,
             /// A row may lack its last fields, as in a Hive table that has gained columns.
             pub allows_short_rows: bool,
         }

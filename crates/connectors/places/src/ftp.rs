@@ -115,10 +115,11 @@ impl Remote for Ftp {
         let lines = exact.clone().map_or_else(|| self.stream.list(None).map_err(error), Ok)?;
         self.stream.cwd(&self.home).map_err(error)?;
         let mut entries = Vec::new();
-        for line in lines
-            .iter()
-            .filter(|line| !line.starts_with("total ") && !line.contains("type=cdir") && !line.contains("type=pdir"))
-        {
+        let is_entry = |line: &&String| {
+            let facts = line.split(' ').next().unwrap_or_default().to_lowercase();
+            facts != "total" && !facts.contains("type=cdir") && !facts.contains("type=pdir")
+        };
+        for line in lines.iter().filter(is_entry) {
             let file = if exact.is_some() { ListParser::parse_mlsd(line) } else { line.parse() };
             let file = file.map_err(|_| Error::failed(format!("cannot understand the server's listing: {line}")))?;
             let stamp = match exact {

@@ -21,8 +21,10 @@ const MOST_VALUES: usize = 32_766;
 pub struct File(Connection);
 
 fn failed(error: rusqlite::Error) -> Error {
-    let is_duplicate =
-        error.sqlite_error().is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_CONSTRAINT_UNIQUE);
+    let is_duplicate = error.sqlite_error().is_some_and(|error| {
+        [rusqlite::ffi::SQLITE_CONSTRAINT_UNIQUE, rusqlite::ffi::SQLITE_CONSTRAINT_PRIMARYKEY]
+            .contains(&error.extended_code.get())
+    });
     Error::new(
         if is_duplicate { ErrorKind::Duplicate } else { ErrorKind::Failed },
         match error {

@@ -116,7 +116,14 @@ impl Log for EntryLog<'_> {
                 return Err(Error::usage(format!("the target has changes of {name} from after this date"))
                     .hint("--full-refresh takes it back to this date"));
             }
-            let Entries { spool, end, earlier } = self.changelog.entries(name, reached.number)?;
+            let Entries { spool, end, earlier, last_read } = self.changelog.entries(name, reached.number)?;
+            if reached.number > 0 && last_read.is_some_and(|last| last != (reached.number, reached.time)) {
+                return Err(Error::failed(format!(
+                    "{name} has started anew: it lacks change {} as that was loaded",
+                    reached.number
+                ))
+                .hint("--full-refresh makes the target from the changelog as it is now"));
+            }
             if earlier > reached.count {
                 each(at, Event::Lost("earlier changes have come late".to_owned()))?;
                 continue;

@@ -27,6 +27,8 @@ struct Entries {
     end: i64,
     /// How many were passed over as read already. Only files are counted, which may come out of order.
     earlier: u64,
+    /// The number and the time of the last of those.
+    last_read: Option<(i64, i64)>,
 }
 
 struct Entry<'a>(&'a RecordBatch);
@@ -52,10 +54,9 @@ impl Entry<'_> {
 impl Changelog {
     /// The table without the columns that the load has added.
     fn rebuilt(&self, stored: &Table) -> Result<Table> {
-        [OP, SEQ, COMMITTED_AT]
-            .iter()
-            .try_for_each(|name| stored.require(name).map(drop))
-            .map_err(|error| error.hint("it must be a table that `load: changelog` has written"))?;
+        [OP, SEQ, COMMITTED_AT].iter().try_for_each(|name| stored.require(name).map(drop)).map_err(|error| {
+            error.hint("it must be a table that `load: changelog` has written; `diff` finds the changes of any other")
+        })?;
         let day = stored.position(OLD).map(|old| old + 1).filter(|&at| {
             stored
                 .columns
@@ -84,10 +85,11 @@ impl Changelog {
             let filter = if self.is_in_files {
                 Filter::default()
             } else {
-                Filter::compare(SEQ, Comparison::Greater, after.to_string())
+                Filter::compare(SEQ, Comparison::Greater, (after - i64::from(after > 0)).to_string())
             };
             let request = ScanRequest { unread, filter, reading_back: true, ..ScanRequest::whole(table.clone()) };
             let (mut spool, mut end, mut earlier) = (Spool::new(table, &Room::new(ROOM_BYTES)), i64::MAX, 0);
+            let mut last_read = None;
             self.inner.scan(request.clone())?.read_all(&mut |changes| {
                 if let Some(flaw) = changes.flaws.first() {
                     return Err(Error::failed(format!("{name}: {}", flaw.reason)));
@@ -98,11 +100,13 @@ impl Changelog {
                     let is_late = self.rebuilding.until.is_some_and(|until| entry.time(row) >= until);
                     end = if is_late && entry.number(row) > after { end.min(entry.number(row)) } else { end };
                     earlier += u64::from(self.is_in_files && entry.number(row) <= after);
+                    last_read =
+                        last_read.max((entry.number(row) <= after).then(|| (entry.number(row), entry.time(row))));
                     entry.number(row) > after && !is_late
                 })?)
             })?;
             if !request.findings.apply(&mut stored) {
-                return Ok(Entries { spool, end, earlier });
+                return Ok(Entries { spool, end, earlier, last_read });
             }
         }
     }

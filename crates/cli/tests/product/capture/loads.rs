@@ -92,7 +92,11 @@ fn settings_that_cannot_work_are_refused() {
         site.flow(settings).dir.fails("check", 2, &[word]);
     }
     site.flows("f: {from: s.loose, to: d.t, capture: trigger}").dir.fails("check", 2, &["has no key"]);
-    site.flows("f: {from: ./t.csv, to: d.t, capture: log}").dir.fails("check", 2, &["`diff`"]);
+    site.flows("f: {from: ./t.csv, to: d.t, capture: log}").dir.write("t.csv", "id\n1\n").fails(
+        "check",
+        1,
+        &["`diff`"],
+    );
     site.flow("load: upsert").dir.fails("run --follow", 2, &["no flow to follow"]);
 }
 

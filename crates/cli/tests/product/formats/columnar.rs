@@ -30,6 +30,18 @@ fn orc_times_are_exact_or_refused() {
     let dir = Dir::new();
     need!(dir.python_for_files("import pyarrow as pa, pyarrow.orc as orc\norc.write_table(pa.table({'at': pa.array([1], 'timestamp[ns]'), 'l': [[1, 2]]}), 't.orc')"));
     assert_eq!(dir.csv("t.orc"), "at,l\n1970-01-01T00:00:00.000000001,\"[1,2]\"\n");
+    let early = [
+        "1960-01-01T01:01:01.123456789",
+        "1960-01-01T01:01:01.123456700",
+        "1960-01-01T01:01:01.500",
+        "1969-12-31T23:59:59.500",
+    ];
+    for time in early {
+        let column = format!("pa.array(['{time}']).cast('timestamp[ns]')");
+        dir.python_for_files(&format!("import pyarrow as pa, pyarrow.orc as orc, pyarrow.parquet as pq\nt = pa.table({{'at': {column}}}); orc.write_table(t, 'e.orc'); pq.write_table(t, 'e.parquet')"));
+        assert_eq!(dir.csv("e.orc"), dir.csv("e.parquet"));
+    }
+    dir.fails("copy e.parquet e.orc --load append", 1, &["its own types"]);
     dir.write("u.csv", "id,at\n1,1969-12-31 23:59:59.5\n").fails("copy u.csv u.orc", 1, &["last second of 1969"]);
 }
 

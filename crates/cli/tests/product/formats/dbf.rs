@@ -51,3 +51,12 @@ fn what_dbf_cannot_hold_is_refused() {
     dir.write("a.csv", "a_very_long_name\n1\n").fails("copy a.csv a.dbf", 1, &["a_very_long_name", "10 bytes"]);
     dir.write("b.csv", format!("note\n{}\n", "长".repeat(85))).fails("copy b.csv b.dbf", 1, &["254 bytes"]);
 }
+
+#[test]
+fn what_we_write_is_read_in_its_encoding() {
+    let (dir, rows) = (Dir::new(), "city\n北京\n");
+    dir.write("t.csv", rows).write("a.cpg", "936").ok("copy t.csv a.dbf");
+    dir.ok("copy t.csv b.dbf --to-encoding gb18030");
+    assert_eq!([dir.csv("a.dbf"), dir.csv("b.dbf")], [rows; 2]);
+    dir.fails("copy t.csv a.dbf --load replace --to-encoding utf-8", 1, &["says GBK"]);
+}

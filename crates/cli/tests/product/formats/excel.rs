@@ -80,6 +80,19 @@ fn late_values_widen_and_no_row_is_taken_for_the_header() {
     assert_eq!(dir.csv("bare.xlsx --names k,v"), "k,v\na,1\nb,2\n");
 }
 
+#[test]
+fn text_among_numbers_is_a_number_or_is_named() {
+    let dir = Dir::new();
+    need!(workbook(&dir, "t.xlsx", "for row in ['a', 'b'], ['1,234.5', 'n/a'], [7.25, 1]: s.append(row)"));
+    let read = dir.ok("copy t.xlsx -");
+    assert!(
+        read.out == "a,b\n1234.50,n/a\n7.25,1\n" && read.err.contains("`b` stays text, as it holds 'n/a'"),
+        "{}{}",
+        read.out,
+        read.err
+    );
+}
+
 const WRITTEN: &str = "id,note,sum,day,at,ok\n123456789012,=1+1,0.10,2026-01-31,2026-01-31 13:05:00.5,true\n\
     110101199003071234,007,-1234567.89,1899-01-01,2026-01-31 13:05:00.000001,\n";
 
@@ -124,4 +137,31 @@ fn libreoffice_reads_ours_and_we_read_its() {
             && shown.contains("110101199003071234,007,-1234567.89,1899-01-01"),
         "{shown}"
     );
+}
+
+#[test]
+fn a_header_that_is_in_doubt_is_asked_for() {
+    let dir = Dir::new();
+    for (rows, more, complaint) in [
+        ("['姓名', '地址'], ['张', '北京', '朝阳'], ['李', '上海', '浦东']", "s.merge_cells('B1:C1')", "header_rows"),
+        ("[None, 'city', 'phone'], ['a', 'x', '010-1'], ['b', 'y', 138]", "", "row 1 or in row 2"),
+        ("['报表'], ['地区', 2024, 2025], ['华北', 1, 2]", "", "row 1 or in row 2"),
+        ("[dt.date(2026, 1, 1), 'a'], [dt.date(2026, 1, 2), 'b']", "", "looks like data"),
+    ] {
+        need!(workbook(&dir, "t.xlsx", &format!("for row in {rows}: s.append(row)\n{more}")));
+        dir.fails("copy t.xlsx -", 1, &[complaint]);
+    }
+}
+
+#[test]
+fn what_is_not_rows_is_never_written_over() {
+    let dir = Dir::new();
+    need!(workbook(&dir, "t.xlsx", "s.append(['a']); s.append([1])"));
+    dir.write("u.csv", "a\n1\n").fails("copy u.csv t.xlsx --load append", 1, &["its own layout"]);
+    workbook(
+        &dir,
+        "two.xlsx",
+        "w.create_sheet('b')\nw.save('two.xlsx'); import gzip; open('two.xlsx.gz', 'wb').write(gzip.compress(open('two.xlsx', 'rb').read()))",
+    );
+    dir.fails("copy u.csv two.xlsx.gz --load replace", 1, &["its other sheets"]);
 }

@@ -55,7 +55,7 @@ fn fixed_widths_count_bytes_or_characters() {
     let dir = Dir::new();
     let rows = "id,name,sum\n007,张三,12.50\n8,ab,\n";
     dir.write("bytes.txt", b"007\xD5\xC5\xC8\xFD   12.50\r\n  8ab\r\n")
-        .write("chars.txt", "007张三     12.50\n  8ab\n");
+        .write("chars.txt", "007张三     12.50\n  8ab\n\x1a");
     assert_eq!(dir.csv("bytes.txt --widths 3,6,6 --names id,name,sum --encoding gbk"), rows);
     assert_eq!(dir.csv("chars.txt --widths 3,6,6 --names id,name,sum"), rows);
     dir.fails(

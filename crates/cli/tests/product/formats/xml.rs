@@ -77,3 +77,27 @@ fn python_reads_what_we_write() {
         r"orders [('id', '1'), ('金额_x0020__x0028_元_x0029_', '2.50'), ('note', '<b>&\r')]"
     );
 }
+
+#[test]
+fn the_rows_of_a_small_file_are_found_or_asked_for() {
+    let dir = Dir::new();
+    dir.write("t.xml", "<orders><order id='1'><item><s>a</s></item><item><s>b</s></item></order></orders>");
+    assert!(dir.csv("t.xml").starts_with("id,item_list\n1,"));
+    for text in [
+        "<resp><data><total>2</total><row><id>1</id></row><row><id>2</id></row></data></resp>",
+        "<order><id>1</id><ship><city>x</city></ship></order>",
+        "<config a='1'/>",
+    ] {
+        dir.write("t.xml", text).fails("copy t.xml -", 1, &["row_path"]);
+    }
+    let rows = "price,price_list\n1,a\n";
+    dir.write("t.csv", rows).fails("copy t.csv t.xml", 2, &["--load"]);
+    dir.ok("copy t.csv u.xml");
+    assert_eq!(dir.csv("u.xml"), rows);
+    assert!(
+        dir.write("t.xml", "<r><a k='1'/><a k='2'/><b k='1'/></r>")
+            .ok("copy t.xml -")
+            .err
+            .contains("only the elements /r/a")
+    );
+}

@@ -26,6 +26,15 @@ pub struct Batch {
 impl Batch {
     /// Refuses a file that is not as its flag says.
     pub fn open(files: Arc<Files>, arrived: &[Arrived], name: &TableName, names_files: bool) -> Result<Self> {
+        // A count of rows is of one file.
+        for file in arrived
+            .iter()
+            .filter(|file| arrived.len() > 1 && file.flag.as_ref().is_some_and(|flag| flag.rows.is_some()))
+        {
+            let alone = Self::open(files.clone(), std::slice::from_ref(file), name, false)?;
+            alone.scan(ScanRequest::whole(alone.table.clone()))?.read_all(&mut |_| Ok(()))?;
+            alone.confirm()?;
+        }
         let mut readable = Vec::new();
         for Arrived { name, flag, path, stamp, .. } in arrived {
             let paths = files.site.fetch_known(path, Some(*stamp)).and_then(|()| {
@@ -55,7 +64,7 @@ impl Batch {
             if self.files.site.stat(path)? != Some(*stamp) {
                 return Err(Error::passing(format!("{} changed while it was read", path.display())).hint("run again"));
             }
-            let flagged = flag.as_ref().and_then(|flag| flag.rows);
+            let flagged = flag.as_ref().and_then(|flag| flag.rows).filter(|_| self.arrived.len() == 1);
             flagged
                 .map_or(Ok(()), |rows| flag::agree("number of rows", &rows, &self.rows.load(Relaxed)))
                 .map_err(|error| error.about(path.display()))?;

@@ -78,14 +78,14 @@ impl Flag {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let (text, mut flag) = (text.trim(), Self::default());
+        let lines: Vec<_> =
+            text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+        let (text, mut flag) = (&lines.join("\n"), Self::default());
         if text.starts_with('{') {
             let members: serde_json::Map<_, _> = serde_json::from_str(text).context(|| "it is not valid JSON")?;
             members.iter().try_for_each(|(key, value)| flag.set(key, value.to_string().trim_matches('"')))?;
         } else if text.contains(['=', ':', '：']) {
-            for line in
-                text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
-            {
+            for line in lines {
                 let pair = line
                     .split_once(['=', ':', '：'])
                     .ok_or_else(|| Error::failed(format!("{} is no key and value", shown(line))))?;
@@ -173,7 +173,7 @@ mod tests {
         let expected = Flag::parse("file=a.csv\nsize=12\nrows=3\ndate=2026-01-31\nkind=full\n").unwrap();
         assert_eq!((expected.size, expected.rows, expected.is_full), (Some(12), Some(3), Some(true)));
         for text in [
-            "a.csv 12 3 20260131 F",
+            "# sent: today\na.csv 12 3 20260131 F",
             "a.csv|12|3|2026-01-31|全量|\r\n",
             "# sent at 02:00\r\nFILE_NAME : a.csv\r\nSize: 12\r\nRows：3\r\nDATA_DATE=20260131\r\nType=ALL",
             r#"{"file": "a.csv", "size": 12, "rows": 3, "date": "2026-01-31", "kind": "full"}"#,

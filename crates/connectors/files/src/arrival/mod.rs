@@ -59,16 +59,29 @@ impl Files {
         Ok(self.file_of(&TableName::bare("file"))?.unwrap_or_default())
     }
 
+    /// Its path from the folder that is the same on every date.
+    fn name_of(&self, source: &Path, file: &Path, prefix: &str) -> String {
+        let root = disk::fixed_folder(source).ancestors().nth(self.options.dated_folders).unwrap_or(Path::new(""));
+        format!("{prefix}{}", file.strip_prefix(root).unwrap_or(file).display())
+    }
+
     /// Waits as long as `wait` allows, while nothing is ready or a file lacks its flag. `date` is the business date, if the file must be of it.
-    pub fn arrivals(&self, record: &Record, date: Option<NaiveDate>, pause: Pause<'_>) -> Result<Arrivals> {
+    /// Each name starts with `prefix`.
+    pub fn arrivals(
+        &self,
+        record: &Record,
+        prefix: &str,
+        date: Option<NaiveDate>,
+        pause: Pause<'_>,
+    ) -> Result<Arrivals> {
         let (source, started) = (self.source_path()?, Instant::now());
         let patience = self.options.wait.as_deref().map(setting::duration).transpose()?;
-        let name = source.file_name().unwrap_or_default().to_string_lossy();
-        let has_been =
-            record.get(&*name).is_some_and(|loaded| loaded.date.is_none() || date.is_none() || loaded.date == date);
+        let has_been = record
+            .get(&self.name_of(&source, &source, prefix))
+            .is_some_and(|loaded| loaded.date.is_none() || date.is_none() || loaded.date == date);
         let is_pattern = Self::is_pattern(&source);
         loop {
-            let mut arrivals = self.look(&source, record, pause)?;
+            let mut arrivals = self.look(&source, record, prefix, pause)?;
             // Yesterday's file may still stand under the one name.
             let is_old = |file: &Arrived| date.zip(file.loaded.date).is_some_and(|(wanted, own)| own < wanted);
             let is_awaited = match is_pattern {
@@ -106,7 +119,7 @@ impl Files {
         }
     }
 
-    fn look(&self, source: &Path, record: &Record, pause: Pause<'_>) -> Result<Arrivals> {
+    fn look(&self, source: &Path, record: &Record, prefix: &str, pause: Pause<'_>) -> Result<Arrivals> {
         let (root, mut arrivals) = (disk::fixed_folder(source), Arrivals::default());
         let mut files = self.stored(&TableName::bare("file"))?;
         if files.is_empty() && Self::is_pattern(source) && self.site.list(&root.join("."))?.is_none() {
@@ -126,7 +139,7 @@ impl Files {
         });
         let mut unseen = Vec::new();
         for (path, stamp) in files {
-            let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
+            let name = self.name_of(source, &path, prefix);
             match record.get(&name).filter(|known| (known.size, known.modified) == (stamp.size, stamp.modified)) {
                 Some(known) => arrivals.known.push(Arrived { name, loaded: known.clone(), flag: None, path, stamp }),
                 None => unseen.push((name, path, stamp)),
@@ -163,6 +176,12 @@ impl Files {
                 date,
             };
             let is_same = record.get(&name).is_some_and(|known| known.digest == loaded.digest && known.date == date);
+            if let Some(template) = self.options.flag_file.as_ref().filter(|_| !is_same && record.contains_key(&name))
+                && self.site.stat(&Flag::path(&path, template))?.is_none_or(|flag| flag.modified < stamp.modified)
+            {
+                arrivals.notes.push(format!("{name} has changed, and has no new flag file yet"));
+                continue;
+            }
             if is_same { &mut arrivals.known } else { &mut arrivals.fresh }.push(Arrived {
                 name,
                 loaded,
@@ -190,12 +209,14 @@ impl Files {
     pub fn put_away(&self, files: &[Arrived]) -> Result<()> {
         files.iter().for_each(|file| self.site.forget(&file.path));
         let Some(folder) = &self.options.archive else { return Ok(()) };
-        let folder = self.site.resolve(disk::fixed_folder(&self.source_path()?), folder);
-        for Arrived { name, path, stamp, loaded, .. } in files {
+        let source = self.source_path()?;
+        let root = disk::fixed_folder(&source);
+        let folder = self.site.resolve(root, folder);
+        for Arrived { path, stamp, loaded, .. } in files {
             if self.site.stat(path)? != Some(*stamp) {
                 continue;
             }
-            let mut kept = folder.join(name);
+            let mut kept = folder.join(path.strip_prefix(root).unwrap_or(path));
             if self.site.stat(&kept)?.is_some() {
                 let (file, stem) =
                     (kept.file_name().unwrap_or_default().to_string_lossy().into_owned(), Kind::of(&kept).stem);

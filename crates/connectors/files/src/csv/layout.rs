@@ -73,7 +73,8 @@ impl Cutter<'_> {
 
     fn next_other(&mut self, fields: &mut Vec<Field>) -> Option<Record> {
         let (bytes, start, line, line_end) = (self.bytes, self.next, self.line, self.layout.line_end);
-        bytes.get(start)?;
+        // DOS ends a file with Ctrl-Z.
+        bytes.get(start..).filter(|rest| !matches!(rest, [] | [0x1A]))?;
         let (end, fault) = match &self.layout.cutting {
             Cutting::Marked(marked) => marked.cut(bytes, start, line_end, fields),
             Cutting::Fixed(widths) => widths.cut(bytes, start, line_end, fields),

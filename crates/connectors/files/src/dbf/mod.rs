@@ -60,6 +60,7 @@ pub struct DbfFile {
     start: u64,
     width: usize,
     pub encoding: &'static Encoding,
+    pub is_ours: bool,
     memos: Option<Memos>,
 }
 
@@ -74,8 +75,8 @@ fn namesake(path: &Path, ending: &str) -> Option<PathBuf> {
 /// The endings of the files that may belong to a table.
 pub const COMPANIONS: [&str; 3] = ["dbt", "fpt", "cpg"];
 
-fn encoding(path: &Path, mark: u8, options: &FileOptions) -> Result<&'static Encoding> {
-    let beside = namesake(path, "cpg").and_then(|path| std::fs::read_to_string(path).ok()).and_then(|page| {
+fn code_page_file(path: &Path) -> Option<&'static Encoding> {
+    namesake(path, "cpg").and_then(|path| std::fs::read_to_string(path).ok()).and_then(|page| {
         let page = page.trim().to_lowercase();
         let label = match page.trim_start_matches(|letter: char| letter.is_alphabetic() || letter == ' ') {
             "936" => "gbk".to_owned(),
@@ -87,9 +88,28 @@ fn encoding(path: &Path, mark: u8, options: &FileOptions) -> Result<&'static Enc
             _ => page,
         };
         options::encoding(&label).ok()
-    });
+    })
+}
+
+/// A `.cpg` file stays when its table is written anew, and readers believe it.
+pub fn follow_code_page_file(path: &Path, options: &mut FileOptions) -> Result<()> {
+    let Some(beside) = code_page_file(path) else { return Ok(()) };
+    options.encoding.get_or_insert_with(|| beside.name().to_owned());
+    if options.encoding()? == beside {
+        Ok(())
+    } else {
+        Err(Error::failed(format!("the .cpg file beside {} says {}", path.display(), beside.name()))
+            .hint("remove it, or write in that encoding"))
+    }
+}
+
+fn encoding(path: &Path, mark: u8, options: &FileOptions) -> Result<&'static Encoding> {
     let marked = MARKS.iter().find(|(marks, _)| marks.contains(&mark)).map(|(_, label)| options::encoding(label));
-    if options.encoding.is_some() { options.encoding() } else { beside.map(Ok).or(marked).unwrap_or(Ok(UTF_8)) }
+    if options.encoding.is_some() {
+        options.encoding()
+    } else {
+        code_page_file(path).map(Ok).or(marked).unwrap_or(Ok(UTF_8))
+    }
 }
 
 impl DbfFile {
@@ -155,7 +175,18 @@ impl DbfFile {
         let memos = fields.iter().any(Field::is_memo).then(|| Memos::open(path)).transpose()?;
         let columns = unique_names(&names).into_iter().zip(types).map(|(name, ty)| Column::new(name, ty)).collect();
         let table = Table { estimated_rows: Some(records as u64), ..Table::new(Default::default(), columns) };
-        Ok(Self { file, table, fields, flags, records, start: start as u64, width, encoding, memos })
+        Ok(Self {
+            file,
+            table,
+            fields,
+            flags,
+            records,
+            start: start as u64,
+            width,
+            encoding,
+            memos,
+            is_ours: head.starts_with(&write::OUR_START),
+        })
     }
 
     /// Pushes a value of the column's own type, or says why there is none.

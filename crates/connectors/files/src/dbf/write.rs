@@ -12,6 +12,8 @@ use crate::ordered::{Encoder, Lander, Piece};
 use crate::text::charset;
 
 const MOST_BYTES: usize = 254;
+/// The version, and 2000-01-01 as the date of the last change, so that the same rows give the same file.
+pub const OUR_START: [u8; 4] = [3, 100, 1, 1];
 
 #[derive(Clone)]
 pub struct DbfEncoder {
@@ -138,8 +140,7 @@ impl Lander<Values> for DbfLander {
     fn finish(mut self) -> io::Result<()> {
         let DbfEncoder { table, names, encoding } = &self.encoder;
         let width = 1 + self.widths.iter().map(|&width| u16::from(width)).sum::<u16>();
-        // The date of the last change is 2000-01-01, so that the same rows give the same file.
-        let mut head = vec![3, 100, 1, 1];
+        let mut head = OUR_START.to_vec();
         head.extend(
             u32::try_from(self.rows)
                 .map_err(|_| io::Error::other("DBF holds at most 4,294,967,295 rows"))?
@@ -147,6 +148,8 @@ impl Lander<Values> for DbfLander {
         );
         head.extend([33 + 32 * names.len() as u16, width].into_iter().flat_map(u16::to_le_bytes));
         head.resize(32, 0);
+        // GB18030 has no mark, and is read as GBK is.
+        let encoding = if *encoding == encoding_rs::GB18030 { encoding_rs::GBK } else { encoding };
         head[29] = super::MARKS
             .iter()
             .find(|(_, label)| Encoding::for_label(label.as_bytes()) == Some(encoding))

@@ -102,10 +102,6 @@ impl Book {
         Ok(Self { has_more_sheets: sheets.sheets_metadata().len() > 1, sheets, sheet, note, merges, last_row: 0 })
     }
 
-    pub fn has_formulas(&mut self) -> bool {
-        self.sheets.worksheet_formula(&self.sheet).is_ok_and(|cells| cells.used_cells().next().is_some())
-    }
-
     /// Gives `each` the rows that have a value. A merged cell's value stands in each of its rows, in its first column.
     pub fn rows(&mut self, each: Each<'_>) -> Result<()> {
         let (sheet, merges) = (&self.sheet, &self.merges[..]);

@@ -59,6 +59,23 @@ impl Top<'_> {
         last + 1
     }
 
+    /// Whether a header's second row may be data: it has a value of its own below a name that heads no group.
+    fn may_end_sooner(&self, first: usize) -> bool {
+        let (top, below) = (&self.rows[first], &self.rows[first + 1]);
+        let is_merged = |column: usize| self.merges.iter().any(|merge| merge.contains(top.number, column as u32));
+        let mut pairs = top.values.iter().zip(&below.values).enumerate();
+        self.merges_from(first).all(|merge| merge.end.0 == top.number)
+            && pairs.any(|(column, (name, value))| {
+                !is_merged(column) && name != value && ![name, value].contains(&&Value::Empty)
+            })
+    }
+
+    fn unsure(&self, above: usize, at: usize) -> Error {
+        let (above, number) = (self.rows[above].number, self.rows[at].number);
+        Error::failed(format!("the header may be in row {} or in row {}", above + 1, number + 1))
+            .hint(format!("set `skip_lines` (`--skip-lines`) to the number of rows above it: {above} or {number}"))
+    }
+
     /// A row of data must never be taken for the header, so a title needs evidence.
     fn first(&self, width: usize) -> Result<usize> {
         let count = self.rows.len().min(TITLE_ROWS);
@@ -73,22 +90,22 @@ impl Top<'_> {
             })
         };
         if let Some(at) = (0..count).find(|&at| width > 1 && is_sure(at) && has_only_titles_above(at)) {
-            return Ok(at);
+            let stands_apart = follows_gap(at) || self.merges_from(at).next().is_some();
+            let rival = (0..at).find(|&above| {
+                !stands_apart && is_full(above) && self.is_text(above) && !(above + 1..at).any(follows_gap)
+            });
+            return rival.map_or(Ok(at), |above| Err(self.unsure(above, at)));
         }
         let Some(at @ 1..) = (0..count).find(|&at| is_full(at)) else { return Ok(0) };
         let is_merged = (0..at).any(|above| self.merges_from(above).next().is_some());
         match self.is_text(at) {
             true if follows_gap(at) || tops_values(at) || is_merged => Ok(at),
-            false if !(follows_gap(at) || is_merged) => Ok(0),
-            _ => {
-                let number = self.rows[at].number;
-                Err(Error::failed(format!(
-                    "the header may be in row {} or in row {}",
-                    self.rows[0].number + 1,
-                    number + 1
-                ))
-                .hint(format!("set `skip_lines` (`--skip-lines`) to the number of rows above it, such as {number}")))
+            false
+                if !(follows_gap(at) || is_merged || self.filled(0) == 1 && self.rows[0].values[0] != Value::Empty) =>
+            {
+                Ok(0)
             }
+            _ => Err(self.unsure(0, at)),
         }
     }
 
@@ -129,14 +146,29 @@ impl Header {
             let width = (0..rows.len().min(2 * TITLE_ROWS)).map(|at| top.filled(at)).max().unwrap_or(0);
             let first = if options.skip_lines.is_some() { 0 } else { top.first(width)? };
             let end = options.header_rows.map_or_else(|| top.end(first), |count| rows.len().min(first + count));
+            if options.header_rows.is_none() && end > first + 1 && top.may_end_sooner(first) {
+                return Err(Error::failed(format!(
+                    "row {} may be part of the header, or data",
+                    rows[first + 1].number + 1
+                ))
+                .hint("set `header_rows` (`--header-rows`) to the number of the header's rows"));
+            }
             let columns = rows[first..end]
                 .iter()
                 .map(|row| row.values.len())
                 .chain(top.merges_from(first).map(|merge| merge.end.1 as usize + 1));
             given = (0..columns.max().unwrap_or(0)).map(|column| top.name(first..end, column)).collect();
             // Years and months are usual names.
-            let is_data = |value: &Value| matches!(value, Value::Number(number) if !(1900.0..=2100.0).contains(number));
-            if options.header.is_none() && options.header_rows.is_none() && rows[first].values.iter().any(is_data) {
+            let is_data = |(at, value): (usize, &Value)| match value {
+                Value::Number(number) => !(1900.0..=2100.0).contains(number),
+                Value::Moment(_) => matches!(rows.get(end).and_then(|row| row.values.get(at)), Some(Value::Moment(_))),
+                Value::Bool(_) | Value::Time(_) => true,
+                Value::Empty | Value::Text(_) | Value::Fault(_) => false,
+            };
+            if options.header.is_none()
+                && options.header_rows.is_none()
+                && rows[first].values.iter().enumerate().any(is_data)
+            {
                 return Err(Error::failed(format!(
                     "the first row, {}, looks like data and not like names",
                     shown(&given.join(","))

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use towpath_core::text::shown;
 use towpath_core::{BatchBuilder, Column, Emit, Flaw, Result, ScanRequest, Split, Table, Type, names};
 
 use book::{Book, Row};
@@ -52,14 +53,22 @@ pub fn sheet_name(path: &Path, options: &FileOptions) -> Result<String> {
 
 /// What writing a workbook anew would lose. With `keeps_rows`, its rows are to be written again.
 pub fn would_lose(path: &Path, options: &FileOptions, keeps_rows: bool) -> Option<&'static str> {
-    let mut book = Book::open(path, &FileOptions { sheet: None, ..options.clone() }).ok()?;
+    let book = Book::open(path, &FileOptions { sheet: None, ..options.clone() }).ok()?;
     let is_other =
         options.sheet.as_ref().is_some_and(|sheet| names::find(sheet, [book.sheet.as_str()].into_iter()).is_none());
     if book.has_more_sheets || is_other {
         return Some("its other sheets");
     }
-    let has_title = || Sheet::open(path, options).is_ok_and(|sheet| sheet.header.body > 1);
-    keeps_rows.then(|| book.has_formulas().then_some("its formulas").or_else(|| has_title().then_some("its title")))?
+    (keeps_rows && !is_ours(path)).then_some("its own layout")
+}
+
+/// A spreadsheet that saves it puts its own user there.
+fn is_ours(path: &Path) -> bool {
+    let properties = || {
+        let mut parts = zip::ZipArchive::new(std::fs::File::open(path).ok()?).ok()?;
+        std::io::read_to_string(std::io::Read::take(parts.by_name("docProps/core.xml").ok()?, 1 << 16)).ok()
+    };
+    properties().is_some_and(|text| text.contains(&format!("<cp:lastModifiedBy>{}<", write::AUTHOR)))
 }
 
 impl Sheet {
@@ -75,7 +84,9 @@ impl Sheet {
         let values =
             |at: usize| sample.iter().filter_map(move |row| row.values.get(at)).filter(move |value| !is_null(value));
         let texts = sample.iter().flat_map(|row| &row.values).filter_map(Value::text).map(str::as_bytes);
-        let spelling = Spelling { order: Spelling::of(texts, options.date_order, false).order, ..Spelling::default() };
+        let typed = Spelling::of(texts, options.date_order, false);
+        // Cells of numbers are spelled with a point.
+        let spelling = Spelling { decimal_comma: false, grouped: typed.grouped && !typed.decimal_comma, ..typed };
         let mut table = Table {
             inferred: true,
             notes: [book.note.clone(), header.note.clone()].into_iter().flatten().collect(),
@@ -85,6 +96,10 @@ impl Sheet {
             // Text is a number only among numbers.
             let has_typed = values(at).any(|value| value.text().is_none() && !matches!(value, Value::Fault(_)));
             let ty = values(at).filter_map(|value| value.ty(spelling, has_typed)).reduce(Type::widen);
+            let odd = values(at)
+                .find(|value| has_typed && value.ty(spelling, true) == Some(Type::Text))
+                .and_then(Value::text);
+            table.notes.extend(odd.map(|odd| format!("`{name}` stays text, as it holds {}", shown(odd))));
             table.columns.extend((!is_spare || ty.is_some()).then(|| Column::new(name, with_room(ty))));
         }
         table.estimated_rows = book.last_row.checked_sub(header.body).map(|rows| u64::from(rows) + 1);

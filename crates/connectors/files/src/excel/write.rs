@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 
 use arrow::array::RecordBatch;
-use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
+use rust_xlsxwriter::{DocProperties, Format, Workbook, Worksheet, XlsxError};
 use towpath_core::text::numbers::{POWERS_OF_TEN, short_decimal_as_float};
 use towpath_core::text::times::DAY;
 use towpath_core::{Cells, ColumnView, Error, Result, Table, Type};
@@ -12,6 +12,8 @@ use towpath_core::{Cells, ColumnView, Error, Result, Table, Type};
 use super::value::LONG;
 use crate::ordered::{Encoder, Lander, Piece};
 use crate::{FileOptions, packing};
+
+pub const AUTHOR: &str = "Towpath";
 
 const MOST_ROWS: usize = 1 << 20;
 const MOST_CHARS: usize = 32_767;
@@ -112,6 +114,7 @@ impl Encoder for SheetEncoder {
 
     fn start(&self, file: File) -> io::Result<SheetLander> {
         let mut book = Workbook::new();
+        book.set_properties(&DocProperties::new().set_author(AUTHOR));
         book.set_zip_compression_level(packing::DEFLATE_LEVEL);
         let sheet = book.add_worksheet_with_constant_memory().map_err(io::Error::other)?;
         for (column, at) in self.table.columns.iter().zip(0..) {

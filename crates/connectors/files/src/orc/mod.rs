@@ -5,6 +5,7 @@ mod stripe;
 mod write;
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,6 +15,8 @@ use bytes::Bytes;
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
+use orc_rust::reader::metadata::FileMetadata;
+use orc_rust::statistics::TypeStatistics;
 use towpath_core::{BATCH_ROWS, Column, Context, Emit, Error, Result, ScanRequest, Split, Table, Type, fit};
 
 pub use write::OrcEncoder;
@@ -49,6 +52,7 @@ pub struct OrcFile {
     /// The columns' names in the file. An old Hive's are `_col0` and so on, and only its metastore has the real ones.
     stored: Vec<String>,
     stripes: Vec<usize>,
+    pub is_ours: bool,
 }
 
 impl OrcFile {
@@ -69,6 +73,7 @@ impl OrcFile {
         let table = Table { estimated_rows: Some(metadata.number_of_rows()), ..annotated_table(columns, own) };
         Ok(Self {
             stripes: metadata.stripe_metadatas().iter().map(|stripe| stripe.offset() as usize).collect(),
+            is_ours: own(TIMES).is_some(),
             file,
             table,
             stored,
@@ -76,9 +81,38 @@ impl OrcFile {
     }
 }
 
+/// The bounds of a column of times, a day wider than its statistics say, if they reach back before 1970.
+fn early_bounds(metadata: &FileMetadata, name: &str) -> Option<Range<i128>> {
+    let column = metadata.root_data_type().children().iter().find(|column| column.name() == name)?;
+    match metadata.column_file_statistics().get(column.data_type().column_index())?.type_statistics()? {
+        &TypeStatistics::Timestamp { min_utc, max_utc, .. } if min_utc < 0 => {
+            Some((i128::from(min_utc) - 86_400_000) * 1_000_000..(i128::from(max_utc) + 86_400_000) * 1_000_000)
+        }
+        _ => None,
+    }
+}
+
+/// Arrow's C++ writer gives a time before 1970 negative nanoseconds, which the library reads as unsigned.
+/// The time is then too late by a power of two, which depends on how many zeros the writer took off.
+fn unwrapped(read: i128, bounds: &Range<i128>) -> Result<i128> {
+    let meant = [(64, 1000), (63, 100), (61, 1)].into_iter().find_map(|(power, unit)| {
+        let early = read - (1 << power);
+        // The library has also taken a second off, unless the time is in the last one of 1969.
+        let meant = if early < -1_000_000_000 { early + 1_000_000_000 } else { early };
+        (read % 1000 != 0 && early < 0 && meant >= bounds.start && meant % unit == 0).then_some(meant)
+    });
+    match meant {
+        Some(_) if bounds.contains(&read) => Err(Error::failed(
+            "a time with nanoseconds may be from before 1970 or after 2000, and ORC's reader cannot tell",
+        )),
+        meant => Ok(meant.unwrap_or(read)),
+    }
+}
+
 /// Times that were read as nanoseconds in 128 bits, in a unit that holds them all.
-fn times(nanos: &ArrayRef, ty: Type) -> Result<ArrayRef> {
-    let (nanos, zone) = (nanos.as_primitive::<Decimal128Type>(), (ty == Type::Instant).then_some("UTC"));
+fn times(nanos: &ArrayRef, ty: Type, early: Option<&Range<i128>>) -> Result<ArrayRef> {
+    let (read, zone) = (nanos.as_primitive::<Decimal128Type>(), (ty == Type::Instant).then_some("UTC"));
+    let nanos = early.map_or_else(|| Ok(read.clone()), |bounds| read.try_unary(|time| unwrapped(time, bounds)))?;
     let micros = nanos.try_unary(|nanos| match i64::try_from(nanos) {
         Ok(nanos) => (nanos % 1000 == 0).then_some(nanos / 1000).ok_or(()),
         Err(_) => i64::try_from(nanos / 1000).ok().filter(|_| nanos % 1000 == 0).ok_or(()),
@@ -109,6 +143,7 @@ impl Reader for OrcFile {
         // The rows are counted by some column.
         let mut wanted: Vec<_> = wanted.collect();
         wanted.extend(self.stored.iter().take(wanted.is_empty().into()));
+        let bounds: Vec<_> = self.stored.iter().map(|name| early_bounds(builder.file_metadata(), name)).collect();
         let mask = ProjectionMask::named_roots(builder.file_metadata().root_data_type(), &wanted);
         let builder = builder.with_projection(mask).with_file_byte_range(offsets).with_batch_size(BATCH_ROWS);
         let fields = builder
@@ -125,7 +160,11 @@ impl Reader for OrcFile {
             emit(pieces::adopt_all(&self.table, rows.num_rows(), request, |at| {
                 let (name, ty) = (&self.stored[at], &self.table.columns[at].ty);
                 let array = rows.column(rows.schema_ref().index_of(name)?);
-                if matches!(ty, Type::Timestamp | Type::Instant) { times(array, *ty) } else { Ok(array.clone()) }
+                if matches!(ty, Type::Timestamp | Type::Instant) {
+                    times(array, *ty, bounds[at].as_ref())
+                } else {
+                    Ok(array.clone())
+                }
             })?)?;
         }
         Ok(())

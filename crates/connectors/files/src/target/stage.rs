@@ -12,7 +12,7 @@ use towpath_core::{
 use super::output::Output;
 use super::{FileTransaction, Sealed};
 use crate::merge::{Merge, Placement, keep};
-use crate::{FileOptions, Files, Format, dbf, excel, packing, source, xml};
+use crate::{FileOptions, Files, Format, avro, dbf, excel, orc, packing, source, xml};
 
 pub struct FileStage<'a> {
     transaction: &'a FileTransaction<'a>,
@@ -113,10 +113,16 @@ impl Stored {
 
 /// A file is written anew from its rows alone, so it must hold nothing else. `unpacked` is its data, if it is an archive.
 fn refuse_loss(path: &Path, unpacked: &Path, format: Format, options: &FileOptions, keeps_rows: bool) -> Result<()> {
+    let is_ours = || match format {
+        Format::Dbf => dbf::DbfFile::open(unpacked, options).is_ok_and(|file| file.is_ours),
+        Format::Orc => orc::OrcFile::open(unpacked, options).is_ok_and(|file| file.is_ours),
+        _ => avro::AvroFile::open(unpacked).is_ok_and(|file| file.is_ours),
+    };
     let lost = match format {
         _ if packing::is_packed(path, options) && packing::count_members(path, options) > 1 => Some("its other files"),
         Format::Xlsx => excel::would_lose(unpacked, options, keeps_rows),
         Format::Xml if keeps_rows && !xml::Document::is_ours(unpacked, options) => Some("its own layout"),
+        Format::Dbf | Format::Orc | Format::Avro if keeps_rows && !is_ours() => Some("its own types"),
         _ => None,
     };
     lost.map_or(Ok(()), |lost| {
@@ -142,12 +148,19 @@ fn carry(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
 
 impl<'a> FileStage<'a> {
     pub fn create(transaction: &'a FileTransaction<'a>, Write { table, existing, mode, .. }: Write) -> Result<Self> {
-        let (path, options) = (transaction.path(&table.name)?, transaction.files.options_for(&table.name));
+        let (path, mut options) = (transaction.path(&table.name)?, transaction.files.options_for(&table.name));
         let format = path.as_ref().map_or(Ok(options.stated_format().unwrap_or(Format::Csv)), |path| {
             transaction.files.format_to_write(path, &options)
         })?;
         let kept = path.clone().filter(|_| existing.is_some() && mode != Mode::Replace);
-        path.iter().filter(|_| kept.is_none()).try_for_each(|path| refuse_loss(path, path, format, &options, false))?;
+        if let Some(path) = path.as_ref().filter(|_| kept.is_none()) {
+            let unpacked =
+                (format == Format::Xlsx).then(|| transaction.files.files_of(&table.name).ok()?.pop()).flatten();
+            refuse_loss(path, unpacked.as_ref().unwrap_or(path), format, &options, false)?;
+            if format == Format::Dbf {
+                dbf::follow_code_page_file(path, &mut options)?;
+            }
+        }
         let stored =
             kept.map(|path| Stored::open(transaction.files, &path, format, options.clone(), &table)).transpose()?;
         let mut layout = table;

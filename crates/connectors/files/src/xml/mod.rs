@@ -32,7 +32,7 @@ impl Document {
     pub fn open(path: &Path, options: &FileOptions) -> Result<Self> {
         let row_path = options.row_path.clone().map_or_else(|| Rows::open(path, options, "")?.find_path(), Ok)?;
         let mut flattener = Flattener::default();
-        let columns = loop {
+        let (columns, has_more) = loop {
             let (mut rows, mut columns) = (Rows::open(path, options, &row_path)?, Vec::<(String, Vec<String>)>::new());
             let (lists, mut positions) = (flattener.lists.len(), HashMap::new());
             while (columns.is_empty() || rows.position() < SAMPLE_BYTES)
@@ -45,7 +45,7 @@ impl Document {
                 });
             }
             if flattener.lists.len() == lists {
-                break columns;
+                break (columns, rows.has_more_than_rows);
             }
         };
         let all = columns.iter().flat_map(|(_, values)| values).map(String::as_bytes);
@@ -55,8 +55,8 @@ impl Document {
             false => Column::new(name, with_room(spelling.widest(values.iter().map(String::as_bytes)))),
         });
         let mut table = Table { inferred: true, ..Table::new(Default::default(), columns.collect()) };
-        let is_usual = options.row_path.is_some() || row_path.matches('/').count() <= 2;
-        table.notes.extend((!is_usual).then(|| format!("the rows are the elements {row_path}; `row_path` decides")));
+        let is_usual = options.row_path.is_some() || (row_path.matches('/').count() <= 2 && !has_more);
+        table.notes.extend((!is_usual).then(|| format!("only the elements {row_path} are read; `row_path` decides")));
         Ok(Self { path: path.to_owned(), options: options.clone(), row_path, table, spelling })
     }
 
@@ -84,7 +84,8 @@ impl Reader for Document {
         let columns = &request.table.columns;
         let mut positions: HashMap<_, _> = request.unread.iter().map(|name| (name.as_str(), None)).collect();
         positions.extend(columns.iter().enumerate().map(|(at, column)| (column.name.as_str(), Some(at))));
-        let mut flattener = Flattener::knowing(positions.keys().copied());
+        let may_be_list = |name: &&str| self.table.column(name).is_none_or(|own| own.ty == Type::Json);
+        let mut flattener = Flattener::knowing(positions.keys().copied().filter(may_be_list));
         let (mut rows, mut batch) =
             (Rows::open(&self.path, &self.options, &self.row_path)?, BatchBuilder::new(&request.table));
         let (mut filled, mut widenings) = (vec![false; columns.len()], vec![Widening::default(); columns.len()]);

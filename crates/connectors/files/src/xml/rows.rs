@@ -199,7 +199,9 @@ impl Rows {
                     let entry = paths.entry(self.path.clone());
                     let (at, before) = (entry.index(), siblings.last_mut().expect("the document is open"));
                     let (repeats, has_parts) = entry.or_default();
-                    *has_parts |= element.attributes().next().is_some();
+                    *has_parts |= element.attributes().flatten().any(|own| {
+                        own.key.as_namespace_binding().is_none() && !own.key.into_inner().starts_with("xsi:")
+                    });
                     if before.contains(&at) {
                         *repeats = true
                     } else {
@@ -211,6 +213,9 @@ impl Rows {
                 Ok(Event::End(_)) => {
                     self.path.truncate(self.path.rfind('/').unwrap_or(1));
                     siblings.pop();
+                }
+                Ok(Event::Text(text)) if siblings.len() <= 2 && paths.len() <= 1 && !text.trim().is_empty() => {
+                    return Err(Error::failed("it has text where XML has its rows"));
                 }
                 Ok(_) => {}
                 Err(error) => return Err(self.at_line(error)),
@@ -236,13 +241,30 @@ impl Rows {
                 .iter()
                 .any(|(path, (_, has_parts))| !has_parts && path.starts_with(outer) && depth(path) == depth(outer) + 1)
         };
-        let candidates = outermost(&|path, _, _| only_child && depth(path) == 2 && holds_values(path))
-            .or_else(|| outermost(&|_, repeats, has_parts| repeats && has_parts))
-            .or_else(|| outermost(&|_, repeats, _| repeats))
-            .or_else(|| outermost(&|path, _, has_parts| depth(path) == 2 && has_parts));
+        let lone = outermost(&|path, _, has_parts| only_child && depth(path) == 2 && has_parts).map(|lone| lone[0]);
+        let repeated = outermost(&|_, repeats, has_parts| repeats && has_parts);
+        // As `order` is in `orders` or `OrderList`.
+        let is_named_by_root = |path: &str| {
+            let names = path.to_lowercase();
+            names[1..].split_once('/').is_some_and(|(root, own)| {
+                let ending = root
+                    .strip_prefix(own.trim_end_matches('y'))
+                    .map(|ending| ending.trim_start_matches(['y', '_', '-']));
+                matches!(ending, Some("s" | "es" | "ies" | "list")) || root.strip_prefix("arrayof") == Some(own)
+            })
+        };
+        let is_row = |path: &&str| {
+            let holds_repeated = repeated.iter().flatten().any(|inner| inner != path);
+            is_named_by_root(path) || (holds_values(&format!("^{path}")) && !holds_repeated)
+        };
+        let candidates = match (lone.filter(is_row), lone.filter(|path| holds_values(&format!("^{path}")))) {
+            (Some(row), _) => Some(vec![row]),
+            (None, Some(outer)) => Some([vec![outer], repeated.unwrap_or_default()].concat()),
+            (None, None) => repeated.or_else(|| outermost(&|_, repeats, _| repeats)).or(lone.map(|lone| vec![lone])),
+        };
         match candidates.as_deref() {
             Some([only]) => Ok((*only).to_owned()),
-            None if paths.len() <= 1 => Ok("row".to_owned()),
+            None if paths.values().all(|(_, has_parts)| !has_parts) => Ok("row".to_owned()),
             candidates => {
                 let all: Vec<_> = paths.keys().take(5).map(|path| &path[1..]).collect();
                 Err(Error::failed(format!("the rows may be any of {}", candidates.unwrap_or(&all).join(", ")))
