@@ -41,13 +41,13 @@ def read(form: str, source: str, target: str) -> None:
         import polars as pl
 
         if form == "fixed":
-            types = {"id": pl.Int64, "customer": pl.Int64, "amount": pl.Decimal(18, 2), "day": pl.Date}
+            types = {"id": pl.Int64, "customer": pl.Int64, "amount": pl.Decimal(18, 2)}
             fields = [
                 pl.col("line").str.slice(end - width, width).str.strip_chars().cast(types.get(name, str)).alias(name)
                 for (name, width), end in zip(WIDTHS.items(), accumulate(WIDTHS.values()), strict=True)
             ]
             lines = pl.scan_csv(source, has_header=False, separator="\x01", quote_char=None, new_columns=["line"])
-            lines.select(fields).sink_parquet(target, compression="snappy")
+            lines.select(fields).with_columns(pl.col("day").str.to_date("%Y-%m-%d")).sink_parquet(target, compression="snappy")
         elif form == "zip":
             rows = pl.read_csv(zipfile.ZipFile(source).read("t.csv"), try_parse_dates=True)
             rows.write_parquet(target, compression="snappy")
@@ -57,9 +57,7 @@ def read(form: str, source: str, target: str) -> None:
 
 
 def write(form: str, source: str, target: str) -> None:
-    if form == "separator":
-        duck(f"copy (from '{source}') to '{target}' (format csv, sep '{SEPARATOR}')")
-    elif form == "xlsx":
+    if form == "xlsx":
         duck(f"load excel; copy (from '{source}') to '{target}' (format xlsx, header true)", has_excel=True)
     elif form in ("orc", "bzip2", "dbf"):
         import pyarrow
@@ -85,6 +83,9 @@ def write(form: str, source: str, target: str) -> None:
         if form == "fixed":
             line = pl.concat_str(pl.col(name).cast(str).str.pad_end(width) for name, width in WIDTHS.items())
             pl.scan_parquet(source).select(line).sink_csv(target, include_header=False, quote_style="never")
+        elif form == "separator":
+            line = pl.concat_str(pl.all(), separator=SEPARATOR).alias(SEPARATOR.join(WIDTHS))
+            pl.scan_parquet(source).select(line).sink_csv(target, quote_style="never")
         elif form == "zip":
             with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
                 archive.writestr("t.csv", pl.read_parquet(source).write_csv())

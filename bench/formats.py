@@ -17,7 +17,7 @@ FORMATS: dict[str, tuple[str, int, list[str], str, str]] = {
     "xml": ("xml", 300_000, [], "pandas", "pandas"),
     "dbf": ("dbf", 300_000, [], "GDAL", "GDAL"),
     "fixed": ("txt", 1_500_000, FIXED, "Polars", "Polars"),
-    "separator": ("dat", 1_500_000, ["--separator", SEPARATOR], "DuckDB", "DuckDB"),
+    "separator": ("dat", 1_500_000, ["--separator", SEPARATOR], "DuckDB", "Polars"),
     "orc": ("orc", 1_500_000, [], "pyarrow", "pyarrow"),
     "avro": ("avro", 1_500_000, [], "Polars", "Polars"),
     "bzip2": ("csv.bz2", 300_000, [], "pyarrow", "pyarrow"),
