@@ -26,6 +26,9 @@ pub struct FlowState {
     pub rounds: u64,
     /// The last request to read tables again that has been taken on.
     pub request: String,
+    /// For a two-way flow: the source's table of checkpoints, whose changes show which commits the other way has made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marks: Option<Followed>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

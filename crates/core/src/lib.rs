@@ -49,5 +49,7 @@ pub use zone::{Zone, clock_reading};
 
 /// The prefix of every table that Towpath keeps for itself. No table pattern matches it.
 pub const OWN_PREFIX: &str = "_towpath_";
+/// The table in which a database keeps checkpoints and memos.
+pub const CHECKPOINTS: &str = "_towpath_checkpoints";
 /// The column that tells the shards of one target apart.
 pub const SOURCE: &str = "_source";

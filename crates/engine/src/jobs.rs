@@ -25,6 +25,8 @@ pub struct Job {
     pub strategy: Strategy,
     /// The read depends on the business date.
     pub is_dated: bool,
+    /// A column that is new in the source may have come from the target.
+    pub is_two_way: bool,
     pub captured: Option<Captured>,
     /// The flow's rules, which the rows have been through or go through as they are read.
     pub cleaning: Option<Arc<Cleaning>>,
@@ -97,6 +99,7 @@ impl Job {
             target_label,
             strategy,
             is_dated: false,
+            is_two_way: flow.way.is_some(),
             captured: None,
             cleaning: None,
             replayed: None,

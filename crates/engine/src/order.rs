@@ -163,11 +163,16 @@ pub fn steps<'a>(project: &'a Project, only: &[String]) -> Result<Vec<Step<'a>>>
             let stuck: Vec<_> =
                 all().filter(|&at| placed[at].is_none()).map(|at| accesses[at].flow.name.as_str()).collect();
             let error = Error::usage(format!("these flows wait for each other's tables: `{}`", stuck.join("`, `")));
-            return Err(error.hint("narrow a pattern in `from`, or give the targets a prefix"));
+            return Err(error.hint("narrow a pattern in `from`, or give the targets a prefix; two tables follow each other by one flow with `two_way`"));
         };
         let access = &accesses[next];
-        let is_in_the_way =
-            |other: &Access| other.writes_any(&access.writes) || other.locks_out(access) || access.locks_out(other);
+        // Two-way flows may write one source.
+        let is_in_the_way = |other: &Access| {
+            other.writes_any(&access.writes)
+                || other.locks_out(access)
+                || access.locks_out(other)
+                || (other.flow.way.is_some() && access.flow.way.is_some())
+        };
         let needs: Vec<_> = feeders[next].iter().filter_map(|&feeder| placed[feeder]).collect();
         let after = all()
             .filter_map(|at| placed[at].filter(|step| needs.contains(step) || is_in_the_way(&accesses[at])))

@@ -54,6 +54,14 @@ pub struct Flow {
     pub arriving: Option<Arriving>,
     /// The business date has been put into the path of its source.
     pub reads_by_date: bool,
+    /// Set if changes go both ways between its two tables.
+    pub way: Option<Way>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Out,
+    Back,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -108,7 +116,37 @@ impl Flow {
             unsettled: Unsettled::Nothing,
             arriving: None,
             reads_by_date: false,
+            way: None,
         }
+    }
+
+    /// The other direction of a two-way flow.
+    pub fn back(&self) -> Option<Self> {
+        let from = self.from.first().filter(|_| self.way == Some(Way::Out))?;
+        let target = Reference { name: self.to.for_table(&from.name.name), ..self.to.clone() };
+        Some(Self {
+            name: format!("{}_back", self.name),
+            from: vec![target],
+            to: from.clone(),
+            way: Some(Way::Back),
+            ..self.clone()
+        })
+    }
+
+    /// What comes back must be what went out.
+    fn can_go_both_ways(&self) -> bool {
+        let system = |table: &Reference| match &table.connection.location {
+            Location::Server(url) => Some(url.starts_with("postgres")),
+            _ => None,
+        };
+        matches!(&self.from[..], [from] if !from.pattern().is_wild() && system(from).is_some() && system(from) == system(&self.to))
+            && self.capture == (Capture::Log { start: None })
+            && self.strategy.load == Load::Upsert
+            && self.strategy.key.is_empty()
+            && !self.strategy.keeps_history()
+            && self.select.is_none()
+            && self.rules.is_empty()
+            && !self.rejects()
     }
 
     /// Whether any row may be kept as a reject.
@@ -152,6 +190,9 @@ impl Flow {
         let is_database =
             |from: &Reference| matches!(from.connection.location, Location::Server(_) | Location::Sqlite(_));
         Some(match load {
+            _ if self.way.is_some() && !self.can_go_both_ways() => {
+                "`two_way` is for one table, as it is, in two PostgreSQL or two MySQL databases, with `capture: log`"
+            }
             _ if from.is_empty() && self.select.is_none() => "it needs `from` or `select`",
             _ if from.is_empty() && to.is_per_table() => "with no `from`, `to` must name one table",
             _ if to.pattern().is_wild() => "`to` cannot be a pattern; `{table}` stands for each source table's name",

@@ -21,7 +21,7 @@ use towpath_clean::ColumnRule;
 use towpath_core::{Context, Error, Result, names};
 
 pub use connection::{Connection, Location, Rebuilding};
-pub use flow::{Arriving, Extent, Flow, OnError, Reference};
+pub use flow::{Arriving, Extent, Flow, OnError, Reference, Way};
 pub use pattern::Pattern;
 pub use towpath_files::TABLE;
 

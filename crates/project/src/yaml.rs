@@ -23,7 +23,7 @@ use crate::node::{DeliveryEntry, NodeEntry};
 use crate::routes::{self, RouteEntry};
 use crate::rules::Columns;
 use crate::variables::expand;
-use crate::{Arriving, Connection, Flow, Location, OnError, Pattern, Project, Rebuilding, Reference, TABLE};
+use crate::{Arriving, Connection, Flow, Location, OnError, Pattern, Project, Rebuilding, Reference, TABLE, Way};
 
 pub type Flows = Option<IndexMap<String, Spanned<FlowEntry>>>;
 
@@ -83,6 +83,7 @@ file_settings!(with_file_options FlowEntry {
     dedup: Dedup,
     max_rejects: Amount,
     allow_empty: bool,
+    two_way: bool,
     routes: Vec<RouteEntry>,
 });
 
@@ -271,6 +272,7 @@ impl FlowEntry {
             unsettled,
             arriving,
             reads_by_date: false,
+            way: (self.two_way == Some(true)).then_some(Way::Out),
             capture,
             drift: self.drift.unwrap_or_default(),
             interval: self.interval.as_deref().map(duration).transpose()?,

@@ -1,10 +1,9 @@
 //! The table in which flows keep their checkpoints, in the schema of the tables that they write.
 
-use towpath_core::{Error, Memo, Result, TableName, names};
+use towpath_core::{CHECKPOINTS, Error, Memo, Result, TableName, names};
 
 use crate::{Dialect, Session};
 
-const CHECKPOINTS: &str = "_towpath_checkpoints";
 const CHECKPOINTS_FORMAT: u32 = 1;
 
 pub fn read<D: Dialect>(dialect: &D, session: &mut D::Session, name: &TableName, flow: &str) -> Result<Option<String>> {

@@ -239,7 +239,8 @@ impl Tap<'_> {
         self.state.members.retain(|label, _| !labels.contains(label));
         // A state that still counts on a table must not outlive what captures its changes.
         (!labels.is_empty()).then(|| self.save()).transpose()?;
-        let staying: Vec<_> = self.members.iter().map(|member| member.name.clone()).collect();
+        let marks = self.state.marks.iter().map(|marks| marks.name.clone());
+        let staying: Vec<_> = self.members.iter().map(|member| member.name.clone()).chain(marks).collect();
         self.log.as_mut().map_or(Ok(()), |log| log.retain(&staying, &schemas))
     }
 

@@ -13,6 +13,7 @@ mod snapshot;
 mod stream;
 mod tap;
 mod totals;
+mod two_way;
 mod upkeep;
 mod waiting;
 
@@ -65,6 +66,8 @@ struct Run<'a> {
     /// The rules of each target table.
     cleanings: RefCell<HashMap<TableName, Option<Arc<Cleaning>>>>,
     next_survey: Cell<Option<Instant>>,
+    /// Of a two-way flow.
+    other_way: Option<&'a Flow>,
 }
 
 /// The connections that a flow reads, each once.
@@ -139,10 +142,22 @@ impl Engine {
         watcher: &dyn Watcher,
         mut on_round: Option<OnRound<'_>>,
     ) -> Result<Vec<TableReport>> {
-        let run = Run { is_following: on_round.is_some(), ..Run::new(self, flow, day, options, watcher)? };
+        let (back, is_following) = (flow.back(), on_round.is_some());
+        let run = Run { is_following, other_way: back.as_ref(), ..Run::new(self, flow, day, options, watcher)? };
+        let returning = back.as_ref().map(|back| {
+            // The way back only starts anew, and never empties its target.
+            let refresh = RefCell::new(if options.refresh.is_for_all() { Refresh::All } else { Refresh::None });
+            Run::new(self, back, day, options, watcher).map(|run| Run {
+                is_following,
+                other_way: Some(flow),
+                refresh,
+                ..run
+            })
+        });
+        let returning = returning.transpose()?;
         let (mut failures, mut has_begun) = (0, false);
         loop {
-            let ended = run.session(&mut has_begun, &mut || {
+            let ended = run.session(returning.as_ref(), &mut has_begun, &mut || {
                 failures = 0;
                 let reports = run.totals.borrow().reports();
                 on_round.as_mut().is_some_and(|on_round| on_round(&reports)).then(|| run.totals.take());
@@ -200,10 +215,11 @@ impl<'a> Run<'a> {
             tended: Cell::default(),
             cleanings: RefCell::default(),
             next_survey: Cell::default(),
+            other_way: None,
         })
     }
 
-    fn session(&self, has_begun: &mut bool, on_round: &mut dyn FnMut()) -> Result<()> {
+    fn session(&self, returning: Option<&Run>, has_begun: &mut bool, on_round: &mut dyn FnMut()) -> Result<()> {
         let _lock = lock(self.flow, &*self.target, LOCK_PATIENCE)?.ok_or_else(|| match *has_begun {
             true => busy(self.flow),
             false => Error { kind: ErrorKind::Failed, ..busy(self.flow) },
@@ -221,11 +237,25 @@ impl<'a> Run<'a> {
         if self.refresh.borrow().is_for_all() {
             self.refresh.take();
         }
+        let mut way_back = None;
         while !self.watcher.is_stopping() {
             self.survey()?;
             let (started, basis) = (Instant::now(), self.basis()?);
             for tap in &mut taps {
                 tap.round().map_err(|error| tap.excuse(error))?;
+            }
+            if let Some(run) = returning.filter(|_| !self.watcher.is_stopping()) {
+                let tap = match &mut way_back {
+                    Some(tap) => tap,
+                    // Only now is its source sure to be there.
+                    none => {
+                        run.tables.take();
+                        none.insert(Tap::open(run, &run.flow.from[0].connection, &self.target)?)
+                    }
+                };
+                run.refresh.take();
+                tap.round().map_err(|error| tap.excuse(error))?;
+                run.totals.take().reports().into_iter().for_each(|report| self.totals.borrow_mut().add(report));
             }
             self.refresh.take();
             if !self.watcher.is_stopping() {
@@ -237,6 +267,7 @@ impl<'a> Run<'a> {
             }
             pause(self.watcher, self.interval(started.elapsed()).saturating_sub(started.elapsed()));
         }
+        way_back.iter_mut().try_for_each(Tap::save_if_moved)?;
         taps.iter_mut().try_for_each(Tap::save_if_moved)
     }
 

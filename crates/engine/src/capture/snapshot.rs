@@ -35,6 +35,7 @@ impl Tap<'_> {
         let is_due =
             |&at: &usize| if of_stale { self.staleness(at).is_some() } else { self.members[at].state.is_none() };
         let starting: Vec<_> = (0..self.members.len()).filter(is_due).collect();
+        self.refuse_reading_again(&starting)?;
         let (mut outputs, mut copying, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         for (at, followed) in self.join(&starting, of_stale)? {
             let Some(source) = self.members[at].source.clone() else {
@@ -42,7 +43,7 @@ impl Tap<'_> {
                 continue;
             };
             let state = self.first_state(at, &source, followed)?;
-            if self.membership(at).is_at_start {
+            if self.membership(at).is_at_start || self.is_way_back() {
                 self.members[at].state = Some(state);
             } else if let Some(output) = self.read_whole(at, &source, &state)? {
                 outputs.push(output);

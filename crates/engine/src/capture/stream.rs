@@ -2,12 +2,13 @@
 
 use towpath_capture::{
     Capture, Filling, Reader, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
-    takes_held_key, without_removals,
+    takes_held_key, without_echoes, without_removals,
 };
 use towpath_core::{Followed, Position, Result, Spool, failpoint};
 
 use super::commit::{Output, Payload};
 use super::tap::Tap;
+use super::two_way::Echoes;
 use crate::clean::Scope;
 
 /// The more changes a commit has, the more of them fold away.
@@ -27,15 +28,19 @@ impl Tap<'_> {
             let window =
                 |&at: &usize| Window::new(self.members[at].state.clone().unwrap_or_default(), keeps_dropped, room);
             let mut windows: Vec<_> = followed.iter().map(window).collect();
+            // So can which side has changed a row last.
+            let (most_rows, mut echoes) =
+                (if is_handing_over || self.is_two_way() { u64::MAX } else { MOST_ROWS }, self.echoes());
             let Some(log) = &mut self.log else { return Ok(false) };
-            let cursor = log.read(head, if is_handing_over { u64::MAX } else { MOST_ROWS }, &mut |at, event| {
-                windows[at].take(event)
+            let cursor = log.read(head, most_rows, &mut |at, event| match windows.get_mut(at) {
+                Some(window) => window.take(event),
+                None => echoes.take(event),
             })?;
 
             let mut outputs = Vec::new();
             for (&at, window) in followed.iter().zip(windows) {
                 is_altered |= window.is_altered;
-                outputs.extend(self.output(at, window, cursor.position)?);
+                outputs.extend(self.output(at, window, cursor.position, &echoes)?);
                 let membership = self.membership(at);
                 (membership.is_at_start, membership.is_handing_over) = (false, false);
             }
@@ -100,19 +105,26 @@ impl Tap<'_> {
                 .clone()?;
             Some((at, Followed { position: followed.position.max(reached), ..followed }))
         });
-        let (members, tables): (Vec<_>, _) = tables.unzip();
+        let (members, mut tables): (Vec<_>, Vec<_>) = tables.unzip();
+        tables
+            .extend(self.state.marks.clone().map(|marks| Followed { position: marks.position.max(reached), ..marks }));
         self.log.as_mut().map(|log| log.follow(tables)).transpose()?;
         Ok(self.followed.insert(members).clone())
     }
 
     /// `None` if the window has nothing for the member's table.
-    fn output(&mut self, at: usize, mut window: Window, position: Position) -> Result<Option<Output>> {
+    fn output(&mut self, at: usize, mut window: Window, position: Position, echoes: &Echoes) -> Result<Option<Output>> {
         let target = self.report(&self.members[at]).target;
+        let mut earlier = self.members[at].state.iter().filter(|_| self.is_two_way()).flat_map(|state| &state.columns);
+        if let Some(gone) = earlier.find(|known| window.state.columns.iter().all(|now| now.name != known.name)) {
+            window.doubt(format!("`{}` was dropped or renamed", gone.name));
+        }
         std::mem::take(&mut window.counts)
             .into_iter()
             .for_each(|(what, times)| self.run.totals.borrow_mut().count(target.clone(), what, times));
         let (is_at_start, is_handing_over) = (self.membership(at).is_at_start, self.membership(at).is_handing_over);
-        // With no snapshot, the first window makes the table.
+        // With no snapshot, the first window makes the table, and stores the member's state.
+        let is_at_start = is_at_start || (self.is_way_back() && is_handing_over);
         let blank = self.members[at]
             .source
             .as_ref()
@@ -129,6 +141,7 @@ impl Tap<'_> {
         let (changes, replaces) = self
             .complete(at, changes, &mut window, is_handing_over)
             .map_err(|error| error.about(&self.members[at].label))?;
+        let changes = without_echoes(changes, &echoes.commits)?;
         Ok(Some(Output {
             member: at,
             state: window.state,
@@ -158,7 +171,8 @@ impl Tap<'_> {
         if self.has_events(at) {
             return Ok((self.events(at, changes, window)?, false));
         }
-        let has_rows = !has_select && self.model().is_none_or(|model| model.keeps_rows());
+        // A two-way flow's target has changes of its own, so it cannot say what the source had.
+        let has_rows = !has_select && !self.is_two_way() && self.model().is_none_or(|model| model.keeps_rows());
         if is_loose && lacks_keys(&changes)? {
             window.doubt("the log leaves out its key");
             return Ok((changes.sibling(), false));
@@ -190,6 +204,7 @@ impl Tap<'_> {
 
         let (erasures, mut replaces) = (std::mem::take(&mut window.erasures), false);
         let only_empties = self.is_mirror()
+            && !self.is_two_way()
             && self.model().is_none()
             && !self.is_soft()
             && !member.is_shard

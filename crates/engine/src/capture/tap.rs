@@ -127,6 +127,7 @@ impl<'a> Tap<'a> {
             Some(_) => tap.resume()?,
             None => tap.begin(is_refreshed)?,
         }
+        tap.join_marks()?;
         Ok(tap)
     }
 
@@ -165,6 +166,7 @@ impl<'a> Tap<'a> {
         }
         self.state.cursor =
             Some(self.log.as_mut().map(|log| self.run.patiently(|| log.begin(start))).transpose()?.unwrap_or_default());
+        self.state.marks = None;
         let renewal = match *self.run.refresh.borrow() {
             Refresh::All => Some(Renewal::Difference),
             Refresh::DropHistory => Some(Renewal::Anew(self.run.name.clone())),

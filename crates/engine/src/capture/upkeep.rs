@@ -26,7 +26,7 @@ fn requests(state: &TableName) -> TableName {
     state.sibling(format!("{}_request", state.name))
 }
 
-fn keep(target: &dyn Connector, name: TableName, text: String) -> Result<()> {
+pub(super) fn keep(target: &dyn Connector, name: TableName, text: String) -> Result<()> {
     let transaction = target.begin()?;
     transaction.keep_memo(Memo { replaced: target.memo(&name)?, name, text });
     transaction.commit().map(drop)
@@ -144,9 +144,9 @@ impl Engine {
             (flow.capture.log_kind().is_some() || matches!(flow.capture, Capture::Flag { .. }))
                 && !flow.from.iter().all(|from| from.connection.is_lake() || from.connection.rebuilding.is_some())
         };
-        for flow in
-            self.project.flows.iter().filter(|flow| flows.is_empty() || flows.contains(&flow.name)).filter(installs)
-        {
+        let chosen =
+            self.project.flows.iter().filter(|flow| flows.is_empty() || flows.contains(&flow.name)).filter(installs);
+        for flow in &Vec::from_iter(chosen.flat_map(|flow| [Some(flow.clone()), flow.back()]).flatten()) {
             let target = self.catalog.connector(&flow.to.connection)?;
             let _lock = lock(flow, &*target, LOCK_PATIENCE)?.ok_or_else(|| busy(flow))?;
             for connection in connections(flow) {

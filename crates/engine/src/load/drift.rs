@@ -161,6 +161,7 @@ impl Drifting {
             !is_whole && job.input.table().position(SOURCE).is_none() && job.captured.as_ref()?.mode != Mode::Replace;
         let is_back = |known: &&Known| {
             is_one_source
+                && !job.is_two_way
                 && !self.first_known.is_empty()
                 && !is_known(&known.name)
                 && before.position(&known.name).is_some()

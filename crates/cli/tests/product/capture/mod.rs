@@ -26,6 +26,7 @@ mod snapshots;
 mod streams;
 mod torture;
 mod triggers;
+mod two_way;
 mod values;
 mod verify;
 
