@@ -29,6 +29,9 @@ pub struct FlowState {
     /// For a two-way flow: the source's table of checkpoints, whose changes show which commits the other way has made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marks: Option<Followed>,
+    /// For the way back: the [life](Membership::life) of the way out's table. With a new one, it starts anew too.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub outward_life: String,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

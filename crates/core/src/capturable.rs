@@ -30,6 +30,9 @@ pub trait Capturable: Send + Sync {
 
     /// How many of a table's rows change in a day, as far as the server's statistics tell.
     fn changes_per_day(&self, table: &Table) -> Result<Option<u64>>;
+
+    /// The triggers that may change a row on its way into a table.
+    fn rewriting_triggers(&self, table: &Table) -> Result<Vec<String>>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -18,6 +18,14 @@ impl Capturing for MySql {
         Ok(Box::new(Binlog::new(pool, bound_for == Some(Self::SYNTAX.system))))
     }
 
+    fn rewriting_triggers(table: &Table) -> Option<String> {
+        Some(format!(
+            "SELECT trigger_name FROM information_schema.triggers WHERE action_timing = 'BEFORE' AND event_object_schema = {} AND event_object_table = {}",
+            crate::catalog::schema(table.name.schema.as_deref()),
+            Self::string(&table.name.name)
+        ))
+    }
+
     /// Its list needs a privilege, and comes from a cache that may be old.
     fn open_transactions(_: &mut Client) -> Result<Option<Vec<String>>> {
         Ok(None)

@@ -1,7 +1,7 @@
 //! What the captures that query ask of PostgreSQL.
 
 use towpath_core::{Column, Log, Owner, Result, Table, Type};
-use towpath_sql::{Capturing, Pool, Session};
+use towpath_sql::{Capturing, Dialect, Pool, Session};
 
 use crate::client::Client;
 use crate::dialect::Postgres;
@@ -20,6 +20,13 @@ impl Capturing for Postgres {
 
     fn uninstall_log(client: &mut Client, id: Option<&str>) -> Result<Vec<String>> {
         replication::uninstall(client, id)
+    }
+
+    fn rewriting_triggers(table: &Table) -> Option<String> {
+        let name = Self::string(&Self::table(&table.name));
+        Some(format!(
+            "SELECT tgname FROM pg_trigger WHERE tgrelid = {name}::regclass AND tgtype & 3 = 3 AND tgenabled IN ('O', 'A')"
+        ))
     }
 
     /// Those that have not written yet count too, as `now()` is the time at which they began.

@@ -259,7 +259,13 @@ impl Tap<'_> {
         let columns = towpath_capture::Cursor::of(capture, self.run.engine.project.timezone)
             .map(|cursor| cursor.columns)
             .unwrap_or_default();
-        let select = select.as_deref().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
+        let select = select
+            .as_deref()
+            .or(self.run.flow.way.map(|_| "two-way"))
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
         names::digest(
             &serde_json::json!([
                 select,

@@ -68,6 +68,7 @@ struct Run<'a> {
     next_survey: Cell<Option<Instant>>,
     /// Of a two-way flow.
     other_way: Option<&'a Flow>,
+    outward_life: RefCell<String>,
 }
 
 /// The connections that a flow reads, each once.
@@ -145,12 +146,10 @@ impl Engine {
         let (back, is_following) = (flow.back(), on_round.is_some());
         let run = Run { is_following, other_way: back.as_ref(), ..Run::new(self, flow, day, options, watcher)? };
         let returning = back.as_ref().map(|back| {
-            // The way back only starts anew, and never empties its target.
-            let refresh = RefCell::new(if options.refresh.is_for_all() { Refresh::All } else { Refresh::None });
             Run::new(self, back, day, options, watcher).map(|run| Run {
                 is_following,
                 other_way: Some(flow),
-                refresh,
+                refresh: RefCell::default(),
                 ..run
             })
         });
@@ -216,6 +215,7 @@ impl<'a> Run<'a> {
             cleanings: RefCell::default(),
             next_survey: Cell::default(),
             other_way: None,
+            outward_life: RefCell::default(),
         })
     }
 
@@ -250,6 +250,7 @@ impl<'a> Run<'a> {
                     // Only now is its source sure to be there.
                     none => {
                         run.tables.take();
+                        run.outward_life.replace(taps[0].state.members.values().map(|own| own.life.as_str()).collect());
                         none.insert(Tap::open(run, &run.flow.from[0].connection, &self.target)?)
                     }
                 };

@@ -8,7 +8,7 @@ use towpath_core::{Followed, Position, Result, Spool, failpoint};
 
 use super::commit::{Output, Payload};
 use super::tap::Tap;
-use super::two_way::Echoes;
+use super::two_way::{Echoes, out_of_step};
 use crate::clean::Scope;
 
 /// The more changes a commit has, the more of them fold away.
@@ -117,7 +117,7 @@ impl Tap<'_> {
         let target = self.report(&self.members[at]).target;
         let mut earlier = self.members[at].state.iter().filter(|_| self.is_two_way()).flat_map(|state| &state.columns);
         if let Some(gone) = earlier.find(|known| window.state.columns.iter().all(|now| now.name != known.name)) {
-            window.doubt(format!("`{}` was dropped or renamed", gone.name));
+            return Err(out_of_step(&self.members[at].label, &format!("`{}` was dropped or renamed", gone.name)));
         }
         std::mem::take(&mut window.counts)
             .into_iter()
@@ -141,6 +141,7 @@ impl Tap<'_> {
         let (changes, replaces) = self
             .complete(at, changes, &mut window, is_handing_over)
             .map_err(|error| error.about(&self.members[at].label))?;
+        self.run.engine.refuse_unlike_tables(self.run.flow)?;
         let changes = without_echoes(changes, &echoes.commits)?;
         Ok(Some(Output {
             member: at,

@@ -91,7 +91,12 @@ impl<'a> Tap<'a> {
     }
 
     pub(super) fn open(run: &'a Run<'a>, connection: &'a Connection, source: &'a Arc<dyn Connector>) -> Result<Self> {
-        let (mut tap, is_refreshed) = (Self::new(run, connection, source)?, run.refresh.borrow().is_for_all());
+        run.engine.refuse_unlike_tables(run.flow)?;
+        let mut tap = Self::new(run, connection, source)?;
+        if tap.state.outward_life != *run.outward_life.borrow() {
+            run.refresh.replace(Refresh::All);
+        }
+        let is_refreshed = run.refresh.borrow().is_for_all();
         if !tap.is_at_home && !run.options.force {
             if !is_refreshed {
                 return Err(Error::failed(format!(
@@ -166,7 +171,8 @@ impl<'a> Tap<'a> {
         }
         self.state.cursor =
             Some(self.log.as_mut().map(|log| self.run.patiently(|| log.begin(start))).transpose()?.unwrap_or_default());
-        self.state.marks = None;
+        self.state.marks.take_if(|_| self.run.flow.way.is_some());
+        self.state.outward_life.clone_from(&self.run.outward_life.borrow());
         let renewal = match *self.run.refresh.borrow() {
             Refresh::All => Some(Renewal::Difference),
             Refresh::DropHistory => Some(Renewal::Anew(self.run.name.clone())),

@@ -10,6 +10,7 @@ use towpath_deliver::Missing;
 use towpath_project::{Connection, Flow};
 
 use super::tap::{Tap, database, first_state, stored_state};
+use super::two_way::former_way_back;
 use super::{LOCK_PATIENCE, busy, connections, lock, memo_name};
 use crate::query::Sql;
 use crate::{Engine, Refresh};
@@ -67,6 +68,10 @@ impl Engine {
     pub(crate) fn check_capture(&self, flow: &Flow, date: NaiveDate) -> Result<Vec<String>> {
         let (sql, groups, mut notes) =
             (flow.select.as_deref().map(Sql::parse).transpose()?, self.groups(flow, date)?, footprint(flow));
+        self.refuse_unlike_tables(flow)?;
+        notes.extend(flow.way.map(|_| {
+            format!("also reads the log of {} in the same way, and writes its changes to the source", flow.to.label())
+        }));
         for connection in connections(flow).into_iter().filter(|_| flow.loads_changes()) {
             let feeds = groups
                 .iter()
@@ -144,32 +149,42 @@ impl Engine {
             (flow.capture.log_kind().is_some() || matches!(flow.capture, Capture::Flag { .. }))
                 && !flow.from.iter().all(|from| from.connection.is_lake() || from.connection.rebuilding.is_some())
         };
-        let chosen =
-            self.project.flows.iter().filter(|flow| flows.is_empty() || flows.contains(&flow.name)).filter(installs);
-        for flow in &Vec::from_iter(chosen.flat_map(|flow| [Some(flow.clone()), flow.back()]).flatten()) {
-            let target = self.catalog.connector(&flow.to.connection)?;
-            let _lock = lock(flow, &*target, LOCK_PATIENCE)?.ok_or_else(|| busy(flow))?;
-            for connection in connections(flow) {
-                let name = memo_name(flow, connection);
-                let (first, stored) =
-                    (first_state(flow, &*target, &name)?, stored_state(&*target, &name)?.map(|(state, _)| state));
-                // What a copy of a target names is the original's.
-                let id = stored
-                    .as_ref()
-                    .filter(|stored| stored.home == first.home)
-                    .map_or(&first.id, |stored| &stored.id)
-                    .clone();
-                stored
-                    .map(|stored| {
-                        keep(
-                            &*target,
-                            name,
-                            serde_json::json!(FlowState { commits: stored.commits + 1, ..first }).to_string(),
-                        )
-                    })
-                    .transpose()?;
-                removals.push(self.remove_from(connection, Some(&id))?);
+        for flow in
+            self.project.flows.iter().filter(|flow| flows.is_empty() || flows.contains(&flow.name)).filter(installs)
+        {
+            let is_two_way = flow.way.is_some() || self.state_of(flow, &flow.from[0].connection)?.marks.is_some();
+            removals.extend(self.uninstall_flow(flow)?);
+            if let Some(back) = former_way_back(flow).filter(|_| is_two_way) {
+                removals.extend(self.uninstall_flow(&back)?);
             }
+        }
+        Ok(removals)
+    }
+
+    pub(super) fn uninstall_flow(&self, flow: &Flow) -> Result<Vec<Removal>> {
+        let mut removals = Vec::new();
+        let target = self.catalog.connector(&flow.to.connection)?;
+        let _lock = lock(flow, &*target, LOCK_PATIENCE)?.ok_or_else(|| busy(flow))?;
+        for connection in connections(flow) {
+            let name = memo_name(flow, connection);
+            let (first, stored) =
+                (first_state(flow, &*target, &name)?, stored_state(&*target, &name)?.map(|(state, _)| state));
+            // What a copy of a target names is the original's.
+            let id = stored
+                .as_ref()
+                .filter(|stored| stored.home == first.home)
+                .map_or(&first.id, |stored| &stored.id)
+                .clone();
+            stored
+                .map(|stored| {
+                    keep(
+                        &*target,
+                        name,
+                        serde_json::json!(FlowState { commits: stored.commits + 1, ..first }).to_string(),
+                    )
+                })
+                .transpose()?;
+            removals.push(self.remove_from(connection, Some(&id))?);
         }
         Ok(removals)
     }

@@ -20,11 +20,14 @@ impl Engine {
         target: &TableName,
         date: NaiveDate,
     ) -> Result<Option<Vec<Spool>>> {
+        let coming_back =
+            flow.back().map_or(Ok(Some(Vec::new())), |back| self.waiting_changes(&back, &back.to.name, date))?;
+        let Some(mut waiting) = coming_back else { return Ok(None) };
         let options = RunOptions::on(date);
         let run = Run::new(self, flow, Day::only(date), &options, &Unwatched)?;
         let _turn = self.resources.peeking.lock();
         let Some(_lock) = lock(flow, &*run.target, LOCK_PATIENCE)? else { return Ok(None) };
-        let mut waiting = Vec::new();
+
         for connection in connections(flow) {
             let source = self.catalog.connector(connection)?;
             let mut tap = Tap::new(&run, connection, &source)?;
@@ -51,7 +54,7 @@ impl Tap<'_> {
         let mut windows: Vec<_> = followed.iter().map(window).collect();
         if let Some(log) = &mut self.log {
             let head = log.head()?;
-            log.read(head, u64::MAX, &mut |at, event| windows[at].take(event))?;
+            log.read(head, u64::MAX, &mut |at, event| windows.get_mut(at).map_or(Ok(()), |window| window.take(event)))?;
         }
         found.extend(followed.into_iter().zip(windows).filter_map(|(at, window)| Some((at, window.changes?))));
         for (at, member) in self.members.iter().enumerate().filter(|_| self.log.is_none()) {

@@ -46,9 +46,17 @@ fn neither_side_is_read_again_unasked() {
         site.target.sql(&site.dir, "delete from t where id = 1");
         site.mirrors(ALL);
         assert_eq!(site.rows("select id from t"), "2 3");
-        site.write("alter table t drop note").dir.fails("run", 1, &["`note` was dropped"]);
-        site.flow("capture: trigger, two_way: true").dir.fails("check", 2, &["`two_way` is for"]);
-        site.flow("capture: log, two_way: true");
+        site.write("alter table t drop note").dir.fails("run", 1, &["d.t has the column `note`"]);
+        site.target.sql(&site.dir, "alter table t drop note; truncate table t");
+        site.dir.fails("run", 1, &["`note` was dropped"]);
+        site.dir.killed_at("snapshot-piece", "run --full-refresh");
+        site.mirrors(ALL);
+        assert_eq!(site.rows("select id from t"), "2 3");
+        site.flow("capture: log").run();
+        site.target.sql(&site.dir, "update t set v = 9");
+        site.flow("capture: log, two_way: true").dir.fails("run", 1, &["the flow has changed"]);
+        site.dir.fails("verify", 1, &[]);
+        site.flow("capture: log").run();
     });
 }
 
@@ -97,5 +105,25 @@ fn three_tables_meet_in_one() {
         site.run();
         site.mirrors(ALL);
         assert_eq!([site.rows("select v from t"), site.rows("select v from u")], ["0 1 2"; 2]);
+    });
+}
+
+#[test]
+fn a_table_that_changes_its_rows_is_refused() {
+    on_each(|site| {
+        site.flow("capture: trigger, two_way: true").dir.fails("check", 2, &["`two_way` is for"]);
+        site.flow("capture: log, two_way: true").write(if site.is_postgres() {
+            "create trigger stamp before update on t for each row execute function suppress_redundant_updates_trigger()"
+        } else {
+            "create trigger stamp before update on t for each row set new.v = 1"
+        });
+        site.dir.fails("run", 2, &["BEFORE trigger `stamp`"]);
+        site.target.sql(&site.dir, "delete from t where id = 1");
+        site.dir.fails("verify", 1, &[]);
+        site.write("alter table t add g int generated always as (v * 2) stored").dir.fails(
+            "check",
+            2,
+            &["generated column `g`"],
+        );
     });
 }

@@ -41,6 +41,11 @@ pub trait Capturing: Triggers {
     fn can_cut(column: &Column, parts: usize) -> bool;
 
     fn changes_per_day(session: &mut Self::Session, table: &Table) -> Result<Option<u64>>;
+
+    /// A query for the names of a table's BEFORE triggers of rows, if those can change a row.
+    fn rewriting_triggers(_table: &Table) -> Option<String> {
+        None
+    }
 }
 
 impl<D: Capturing> Capturable for Database<D> {
@@ -106,6 +111,10 @@ impl<D: Capturing> Capturable for Database<D> {
 
     fn changes_per_day(&self, table: &Table) -> Result<Option<u64>> {
         D::changes_per_day(&mut *self.0.lease()?, table)
+    }
+
+    fn rewriting_triggers(&self, table: &Table) -> Result<Vec<String>> {
+        D::rewriting_triggers(table).map_or(Ok(Vec::new()), |sql| Ok(self.0.lease()?.query(&sql)?.concat()))
     }
 }
 
