@@ -47,7 +47,9 @@ def read(form: str, source: str, target: str) -> None:
                 for (name, width), end in zip(WIDTHS.items(), accumulate(WIDTHS.values()), strict=True)
             ]
             lines = pl.scan_csv(source, has_header=False, separator="\x01", quote_char=None, new_columns=["line"])
-            lines.select(fields).with_columns(pl.col("day").str.to_date("%Y-%m-%d")).sink_parquet(target, compression="snappy")
+            lines.select(fields).with_columns(pl.col("day").str.to_date("%Y-%m-%d")).sink_parquet(
+                target, compression="snappy"
+            )
         elif form == "zip":
             rows = pl.read_csv(zipfile.ZipFile(source).read("t.csv"), try_parse_dates=True)
             rows.write_parquet(target, compression="snappy")
