@@ -79,12 +79,14 @@ impl Arriving {
     pub fn of(from: &[Reference], load: &Load, takes_each: bool) -> Option<Self> {
         let [Reference { connection, .. }] = from else { return None };
         let Location::File(path) = &connection.location else { return None };
-        let (has_many, is_pattern) = (Files::is_pattern(path) || connection.is_dated(), Files::is_pattern(path));
+        let is_pattern = Files::is_pattern(path);
+        let has_many = is_pattern || connection.is_dated();
         let is_flagged = connection.options.flag_file.is_some();
         let is_arriving = match load {
             Load::Append => has_many || connection.awaits_files(),
             Load::Upsert if is_pattern => takes_each || is_flagged,
-            Load::Replace | Load::Partition(_) if is_pattern => is_flagged && *load == Load::Replace,
+            Load::Replace if is_pattern => is_flagged,
+            Load::Partition(_) if is_pattern => false,
             Load::Replace | Load::Partition(_) | Load::Upsert => connection.awaits_files(),
             Load::Changelog(_) | Load::Model(_) => false,
         };

@@ -94,33 +94,24 @@ pub struct TextFlags {
 
 impl TextFlags {
     pub fn options(self) -> FileOptions {
-        let Self {
-            encoding,
-            separator,
-            header,
-            names,
-            skip_lines,
-            quotes,
-            escapes,
-            null_marker,
-            date_order,
-            widths,
-            ..
-        } = self;
-        let Self { width_unit, sheet, header_rows, row_path, member, max_inflation, .. } = self;
-        let text = FileOptions {
-            encoding,
-            separator,
-            header,
-            names,
-            skip_lines,
-            quotes,
-            escapes,
-            null_marker,
-            date_order,
-            widths,
+        FileOptions {
+            encoding: self.encoding,
+            separator: self.separator,
+            header: self.header,
+            names: self.names,
+            skip_lines: self.skip_lines,
+            quotes: self.quotes,
+            escapes: self.escapes,
+            null_marker: self.null_marker,
+            date_order: self.date_order,
+            widths: self.widths,
+            width_unit: self.width_unit,
+            sheet: self.sheet,
+            header_rows: self.header_rows,
+            row_path: self.row_path,
+            member: self.member,
+            max_inflation: self.max_inflation,
             ..Default::default()
-        };
-        FileOptions { width_unit, sheet, header_rows, row_path, member, max_inflation, ..text }
+        }
     }
 }

@@ -28,7 +28,7 @@ impl Tap<'_> {
             let window =
                 |&at: &usize| Window::new(self.members[at].state.clone().unwrap_or_default(), keeps_dropped, room);
             let mut windows: Vec<_> = followed.iter().map(window).collect();
-            // So can which side has changed a row last.
+            // A two-way flow needs all the changes at once too, to tell which side has changed a row last.
             let (most_rows, mut echoes) =
                 (if is_handing_over || self.is_two_way() { u64::MAX } else { MOST_ROWS }, self.echoes());
             let Some(log) = &mut self.log else { return Ok(false) };
