@@ -239,17 +239,15 @@ impl Arriver<'_> {
             .map(|table| TableReport { notes: note.into_iter().chain(table.report.notes).collect(), ..table.report }))
     }
 
-    fn read_stored(&self, existing: &Table, request: Request<'_>) -> Result<Spool> {
+    fn with_stored<T>(&self, existing: &Table, work: impl FnOnce(&TargetReader) -> Result<T>) -> Result<T> {
         let (target, label) =
             (self.engine.catalog.connector(&self.flow.to.connection)?, self.flow.to.connection.label(&self.target));
-        TargetReader::plain(self.engine, &target, label, existing.clone()).read(request)
+        work(&TargetReader::plain(self.engine, &target, label, existing.clone()))
     }
 
     fn has_rows(&self, existing: Option<&Table>) -> Result<bool> {
         let Some(existing) = existing else { return Ok(false) };
-        Ok(!self
-            .read_stored(existing, Request { is_sample: true, ..Request::of(existing.column_names().take(1)) })?
-            .is_empty())
+        self.with_stored(existing, |stored| stored.has_rows())
     }
 
     /// The stored rows of the changed files whose keys no incoming row has.
@@ -262,10 +260,9 @@ impl Arriver<'_> {
             let (rows, at) = (changes.rows.clone(), table.require(FILE)?);
             changes.keep(|row| changed.contains(ColumnView::new(rows.column(at), table.columns[at].ty).bytes(row)))
         };
-        let stored = self.read_stored(
-            existing,
-            Request { keep: &of_changed, ..Request::of(key.iter().map(String::as_str).chain([FILE])) },
-        )?;
+        let stored = self.with_stored(existing, |stored| {
+            stored.read(Request { keep: &of_changed, ..Request::of(key.iter().map(String::as_str).chain([FILE])) })
+        })?;
         let columns = stored.table().columns[..key.len()].to_vec();
         let (incoming, mut present) =
             (InputReader::new(&job.input, &key, &self.engine.resources, None).read(Request::of(&key))?, HashSet::new());

@@ -48,7 +48,7 @@ impl Exchange<'_> {
         }
         let is_abandoned =
             |path: &&PathBuf| path.file_name().is_some_and(|id| !waiting.contains(&*id.to_string_lossy()));
-        disk::entries(&self.node.workshop(), None)?
+        disk::entries(&self.node.workshop())?
             .iter()
             .filter(is_abandoned)
             .try_for_each(|path| Site::default().remove(path))

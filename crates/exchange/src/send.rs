@@ -132,7 +132,7 @@ impl Exchange<'_> {
     fn onward_files(&self, lookup: Lookup<'_>) -> Result<Vec<Outgoing>> {
         let (site, rules, mut files) =
             (Site::default(), route::looked_up(&self.node.forward, self.node, lookup)?, Vec::new());
-        for stored in disk::entries(&self.node.onward(), None)?.iter().filter(|path| path.extension().is_some()) {
+        for stored in disk::entries(&self.node.onward())?.iter().filter(|path| path.extension().is_some()) {
             let manifest: Manifest = serde_json::from_slice(&site.read(stored)?.unwrap_or_default())
                 .context(|| format!("cannot read {}", stored.display()))?;
             let (path, label) = (stored.with_extension(""), manifest.label.clone());

@@ -105,7 +105,7 @@ impl Project {
         }
         project.add_flows(&main, file.flows, &mut texts)?;
         let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
-        for path in towpath_files::disk::entries(&folder.join("flows"), None)?.into_iter().filter(is_yaml) {
+        for path in towpath_files::disk::entries(&folder.join("flows"))?.into_iter().filter(is_yaml) {
             let file: yaml::FlowsFile = yaml::parse(&path, &read(&path, &mut texts)?)?;
             project.add_flows(&path, file.flows, &mut texts)?;
         }

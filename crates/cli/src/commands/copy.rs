@@ -83,7 +83,7 @@ fn connections(from: &str, to: &str, flags: FileFlags) -> Result<(Connection, Co
     };
     let is_lake = || {
         Lake::is_table(Path::new(from))
-            || towpath_files::disk::entries(Path::new(from), None)
+            || towpath_files::disk::entries(Path::new(from))
                 .is_ok_and(|entries| entries.iter().any(|table| Lake::is_table(table)))
     };
     let to_needs_format = to_format.is_none() && could_be_files(to) && !has_format(to);

@@ -50,6 +50,11 @@ impl Format {
         matches!(self, Self::Csv | Self::Tsv | Self::Fixed | Self::Json | Self::Jsonl | Self::Xml)
     }
 
+    /// Whether it is text that can be cut between two rows without a parse from its start.
+    pub fn has_text_records(self) -> bool {
+        self.is_text() && self != Self::Xml
+    }
+
     /// Whether a file declares its columns' types.
     pub fn is_typed(self) -> bool {
         !self.is_text() && self != Self::Xlsx

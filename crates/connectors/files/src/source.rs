@@ -13,7 +13,7 @@ use crate::{FileOptions, Files, Format, disk};
 fn describe_one(path: &Path, options: &FileOptions) -> Result<Table> {
     match options.format_of(path)? {
         Format::Parquet => parquet::describe(path),
-        format if format.is_text() && format != Format::Xml => Ok(text::open(path, format, options)?.table),
+        format if format.has_text_records() => Ok(text::open(path, format, options)?.table),
         format => Ok(pieces::open(path, format, options)?.table().clone()),
     }
 }
@@ -42,7 +42,7 @@ pub fn scan(paths: Vec<PathBuf>, options: FileOptions, request: ScanRequest) -> 
     let first = paths.first().ok_or_else(|| Error::failed("the file is gone"))?;
     Ok(match options.format_of(first)? {
         Format::Parquet => Box::new(ParquetScan::new(paths.into_iter().map(DataFile::whole).collect(), request)),
-        format if format.is_text() && format != Format::Xml => Box::new(TextScan::new(paths, options, request)),
+        format if format.has_text_records() => Box::new(TextScan::new(paths, options, request)),
         format => Box::new(PieceScan::new(paths, format, options, request)),
     })
 }
@@ -53,8 +53,7 @@ impl Source for Files {
             Place::Path(path) => Ok(vec![Self::table_name(path)]),
             Place::Standard(_) => Ok(vec!["stdin".to_owned()]),
             Place::Folder(folder) => {
-                let folder =
-                    schema.map_or(Ok(folder.clone()), |schema| disk::table_path(folder, &TableName::bare(schema)))?;
+                let folder = disk::schema_path(folder, schema)?;
                 let (entries, ending) = (self.site.list(&folder)?.unwrap_or_default(), self.options.ending());
                 let files = entries.iter().filter(|entry| !entry.name.starts_with('.'));
                 Ok(files.filter_map(|entry| entry.name.strip_suffix(&ending)).map(str::to_owned).collect())

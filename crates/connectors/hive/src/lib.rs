@@ -58,8 +58,7 @@ impl Source for Hive {
         if let Some(metastore) = &self.metastore {
             return metastore.tables(schema);
         }
-        let folder = schema
-            .map_or(Ok(self.folder.clone()), |schema| disk::table_path(&self.folder, &TableName::bare(schema)))?;
+        let folder = disk::schema_path(&self.folder, schema)?;
         let entries = self.site.list(&folder)?.into_iter().flatten();
         Ok(entries
             .filter(|entry| entry.stamp.is_none() && folders::is_visible(&entry.name))

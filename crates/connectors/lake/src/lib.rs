@@ -67,8 +67,7 @@ impl Lake {
 
 impl Source for Lake {
     fn tables(&self, schema: Option<&str>) -> Result<Vec<String>> {
-        let folder = schema
-            .map_or(Ok(self.folder.clone()), |schema| disk::table_path(&self.folder, &TableName::bare(schema)))?;
+        let folder = disk::schema_path(&self.folder, schema)?;
         let mut tables = Vec::new();
         for entry in self
             .site

@@ -74,7 +74,7 @@ pub fn fetch(site: &Site, table: &Path) -> Result<()> {
     let mut stored: BTreeMap<_, _> =
         site.list(&folder)?.into_iter().flatten().map(|entry| (folder.join(entry.name), entry.stamp)).collect();
     stored.retain(|path, _| path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.')));
-    disk::entries(&folder, None)?.iter().filter(|path| !stored.contains_key(*path)).for_each(|path| site.forget(path));
+    disk::entries(&folder)?.iter().filter(|path| !stored.contains_key(*path)).for_each(|path| site.forget(path));
     stored.iter().try_for_each(|(path, stamp)| site.fetch_known(path, *stamp))
 }
 

@@ -1,7 +1,7 @@
 //! Files that appear whole and durable, or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufRead, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
@@ -93,6 +93,25 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// The folder of a schema's tables.
+pub fn schema_path(folder: &Path, schema: Option<&str>) -> Result<PathBuf> {
+    schema.map_or(Ok(folder.to_owned()), |schema| table_path(folder, &TableName::bare(schema)))
+}
+
+/// Reads a file from start to end.
+pub fn each_piece(path: &Path, mut each: impl FnMut(&[u8])) -> Result<()> {
+    let mut read = || {
+        let mut file = io::BufReader::with_capacity(256 << 10, File::open(path)?);
+        while let piece @ [_, ..] = file.fill_buf()? {
+            let length = piece.len();
+            each(piece);
+            file.consume(length);
+        }
+        io::Result::Ok(())
+    };
+    read().context(|| format!("cannot read {}", path.display()))
+}
+
 /// Programs give such an ending to a file until it is whole.
 pub fn is_unfinished(path: &Path) -> bool {
     const ENDINGS: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "_copying_"];
@@ -138,10 +157,9 @@ pub fn table_path(folder: &Path, name: &TableName) -> Result<PathBuf> {
     })
 }
 
-/// The entries of a folder, or of one of its schemas, in order and without the hidden ones.
-pub fn entries(folder: &Path, schema: Option<&str>) -> Result<Vec<PathBuf>> {
-    let folder = schema.map_or(Ok(folder.to_owned()), |schema| table_path(folder, &TableName::bare(schema)))?;
-    let listed = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+/// The entries of a folder, in order and without the hidden ones.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = match listed {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         listed => listed.context(|| format!("cannot read {}", folder.display()))?,

@@ -1,7 +1,5 @@
 //! A flag file: the sender's word that a data file is whole, and what is in it.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use chrono::NaiveDate;
@@ -9,7 +7,7 @@ use sha2::Digest;
 use towpath_core::text::{shown, times};
 use towpath_core::{Context, Error, Result};
 
-use crate::{FileOptions, Kind};
+use crate::{FileOptions, Kind, disk};
 
 /// What a sender knows of a load.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,22 +27,9 @@ pub struct Flag {
     checksum: Option<String>,
 }
 
-pub fn each_piece(path: &Path, mut each: impl FnMut(&[u8])) -> Result<()> {
-    let mut read = || {
-        let mut file = BufReader::with_capacity(256 << 10, File::open(path)?);
-        while let piece @ [_, ..] = file.fill_buf()? {
-            let length = piece.len();
-            each(piece);
-            file.consume(length);
-        }
-        io::Result::Ok(())
-    };
-    read().context(|| format!("cannot read {}", path.display()))
-}
-
 fn checksum<D: Digest>(path: &Path) -> Result<String> {
     let mut sum = D::new();
-    each_piece(path, |piece| sum.update(piece)).map(|()| hex::encode(sum.finalize()))
+    disk::each_piece(path, |piece| sum.update(piece)).map(|()| hex::encode(sum.finalize()))
 }
 
 fn date(text: &str) -> Option<NaiveDate> {

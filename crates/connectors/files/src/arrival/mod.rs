@@ -167,7 +167,7 @@ impl Files {
             }
             let (flag, mut digest) = (flag.flatten(), xxhash_rust::xxh3::Xxh3::new());
             self.site.fetch_known(&path, Some(stamp))?;
-            flag::each_piece(&path, |piece| digest.update(piece))?;
+            disk::each_piece(&path, |piece| digest.update(piece))?;
             let date = flag.as_ref().and_then(|flag| flag.date);
             let loaded = Loaded {
                 size: stamp.size,

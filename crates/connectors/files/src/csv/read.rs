@@ -57,12 +57,12 @@ impl Records for CsvRecords {
                 position = record.span.end;
                 let own = &fields[rows * width..];
                 // Where NULL has a marker, empty fields are values.
-                let is_marked = self.layout.null_marker.is_some();
-                if if is_marked {
+                let is_blank = if self.layout.null_marker.is_some() {
                     width > 1 && matches!(&text[record.span.clone()], "" | "\r")
                 } else {
                     record.fault.is_none() && is_empty(own, width, bytes)
-                } {
+                };
+                if is_blank {
                     if !(request.reading_back && own.len() == width) {
                         empty_rows += u64::from(own.len() == width);
                         fields.truncate(rows * width);
@@ -164,13 +164,22 @@ impl CsvRecords {
                 Ok(Some("text follows a closing quote; inside a quoted field, a quote is written twice".to_owned()))
             }
             Some(Fault::TooLong) => Ok(Some("the line is longer than the widths add up to".to_owned())),
- Some(Fault::CutCharacter) => Ok(Some("a field ends inside a character; `widths`, `width_unit` or `encoding` may be wrong".to_owned())),
- Some(Fault::UnknownUnit) => Ok(Some("the line is not as long as the widths add up to, so `width_unit` must say whether they are bytes or characters".to_owned())),
- None => Ok(is_ragged.then(|| {
+            Some(Fault::CutCharacter) => Ok(Some(
+                "a field ends inside a character; \
+                 `widths`, `width_unit` or `encoding` may be wrong"
+                    .to_owned(),
+            )),
+            Some(Fault::UnknownUnit) => Ok(Some(
+                "the line is not as long as the widths add up to, \
+                 so `width_unit` must say whether they are bytes or characters"
+                    .to_owned(),
+            )),
+            None => Ok(is_ragged.then(|| {
                 format!(
                     "the row has {}, and the header {}",
                     names::counted(fields.len() as u64, "field"),
-                    if self.required == 0 { self.columns.len() } else { self.required })
+                    if self.required == 0 { self.columns.len() } else { self.required }
+                )
             })),
         }
     }

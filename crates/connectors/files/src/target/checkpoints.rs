@@ -4,8 +4,7 @@
 //! file's length and checksum. Whichever of them is in place after a kill, its own checkpoints count.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -28,18 +27,12 @@ fn beside(path: &Path) -> PathBuf {
 }
 
 fn identity(path: &Path) -> Result<String> {
-    let sum = || {
-        let (mut file, mut sum, mut length) =
-            (BufReader::with_capacity(1 << 20, File::open(path)?), crc32fast::Hasher::new(), 0);
-        while let piece @ [_, ..] = file.fill_buf()? {
-            let read = piece.len();
-            sum.update(piece);
-            file.consume(read);
-            length += read;
-        }
-        io::Result::Ok(format!("{length}-{:08x}", sum.finalize()))
-    };
-    sum().context(|| format!("cannot read {}", path.display()))
+    let (mut sum, mut length) = (crc32fast::Hasher::new(), 0);
+    disk::each_piece(path, |piece| {
+        sum.update(piece);
+        length += piece.len();
+    })?;
+    Ok(format!("{length}-{:08x}", sum.finalize()))
 }
 
 pub fn read(site: &Site, path: &Path) -> Result<ByFlow> {

@@ -46,7 +46,7 @@ impl Stored {
             .ok_or_else(|| Error::failed(format!("{} is gone", stored.display())))?;
         refuse_loss(stored, &path, format, &options, true)?;
         let mut whole = source::describe(std::slice::from_ref(&path), &incoming.name, &options)?.unwrap_or_default();
-        if format.is_text() && format != Format::Xml {
+        if format.has_text_records() {
             let opened = crate::text::open(&path, format, &options)?;
             (options.separator, options.title) = (options.separator.take().or(opened.separator), opened.title);
         } else if format == Format::Dbf {
