@@ -48,6 +48,14 @@ impl Filling<'_> {
     }
 }
 
+/// For a log with no source to ask. A value that neither the changes nor the target have is NULL.
+pub fn fill_from_target(changes: Spool, target: &dyn Reader) -> Result<Spool> {
+    if !changes.has_absent() {
+        return Ok(changes);
+    }
+    fill(changes, Some(target), Looking::Back)?.map(|_, batch| Ok(Changes { absent: Vec::new(), ..batch }))
+}
+
 /// Gives each row that ceases to be the values that it had. One that was never seen is left out.
 pub fn complete_removals(changes: Spool, target: &dyn Reader) -> Result<Spool> {
     let (key, width) = (changes.table().key_positions(), changes.table().columns.len());

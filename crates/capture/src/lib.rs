@@ -25,7 +25,7 @@ pub use differences::{Comparing, digest, missing_keys};
 pub use doubts::{has_any, is_out_of_order, lacks_keys, moves_keys, takes_held_key};
 pub use echoes::without_echoes;
 pub use erasures::spell_out;
-pub use fill::{Filling, complete_removals, without_removals};
+pub use fill::{Filling, complete_removals, fill_from_target, without_removals};
 pub use flags::Flags;
 pub use hand_over::{drop_seen, keep_paired};
 pub use keys::Keys;

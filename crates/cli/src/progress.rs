@@ -1,7 +1,7 @@
 //! Progress bars on a terminal, and each flow's result as it ends.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
@@ -22,6 +22,8 @@ pub struct Progress {
     /// The ledger and the run's number in it.
     pub record: Option<(Mutex<Ledger>, i64)>,
     pub with_dates: bool,
+    /// Of all the rows that have been read.
+    pub bytes: Arc<AtomicU64>,
 
     is_stopping: Arc<AtomicBool>,
 }
@@ -32,6 +34,7 @@ impl Progress {
             bars: MultiProgress::new(),
             record: record.map(|(ledger, run)| (Mutex::new(ledger), run)),
             with_dates: false,
+            bytes: Arc::default(),
 
             is_stopping: Arc::default(),
         }
@@ -75,7 +78,7 @@ fn style(template: &str) -> ProgressStyle {
 impl Watcher for Progress {
     fn table(&self, label: &str, estimated_rows: Option<u64>) -> Box<dyn Meter> {
         if self.bars.is_hidden() {
-            return Box::new(Bar(ProgressBar::hidden()));
+            return Box::new(Bar(ProgressBar::hidden(), self.bytes.clone()));
         }
         let bar = match estimated_rows.filter(|&rows| rows > 0) {
             Some(rows) => ProgressBar::new(rows)
@@ -84,7 +87,7 @@ impl Watcher for Progress {
         };
         let bar = self.bars.add(bar.with_prefix(label.to_owned()).with_finish(ProgressFinish::AndClear));
         bar.enable_steady_tick(Duration::from_millis(200));
-        Box::new(Bar(bar))
+        Box::new(Bar(bar, self.bytes.clone()))
     }
 
     fn tell(&self, flow: &str, news: &str) {
@@ -114,11 +117,12 @@ impl Watcher for Progress {
     }
 }
 
-struct Bar(ProgressBar);
+struct Bar(ProgressBar, Arc<AtomicU64>);
 
 impl Meter for Bar {
-    fn rows_read(&self, rows: u64) {
+    fn rows_read(&self, rows: u64, bytes: u64) {
         self.0.inc(rows);
+        self.1.fetch_add(bytes, Ordering::Relaxed);
     }
 
     fn finishing(&self) {

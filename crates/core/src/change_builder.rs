@@ -52,6 +52,11 @@ impl ChangeBuilder {
         Event::Erased(Erasure { table: self.table.clone(), of, commit, rows_due: self.batch.rows() })
     }
 
+    /// The columns, rows and spellings of the odd values so far, which then stay NULL.
+    pub fn take_odd(&mut self) -> Vec<(usize, usize, String)> {
+        take(&mut self.odd)
+    }
+
     pub fn is_full(&self) -> bool {
         self.is_full
     }

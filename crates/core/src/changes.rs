@@ -47,6 +47,12 @@ impl Changes {
         (self.rows.num_rows() - self.marks.iter().filter(|mark| mark.op == Op::Before).count()) as u64
     }
 
+    /// The size of its values, whatever memory they share with others.
+    pub fn bytes(&self) -> u64 {
+        self.rows.columns().iter().filter_map(|array| array.to_data().get_slice_memory_size().ok()).sum::<usize>()
+            as u64
+    }
+
     /// These rows and then those of `more`. Either both have marks and lines, or neither.
     pub fn followed_by(mut self, mut more: Self) -> Result<Self> {
         let first = self.rows.num_rows();

@@ -23,6 +23,17 @@ pub trait Log: Send {
         true
     }
 
+    /// Takes the stored cursor before any table is described, for a log that alone knows its tables. With `skips_lost`,
+    /// `resume` goes on with what the log still has.
+    fn recall(&mut self, _cursor: Option<&Cursor>, _skips_lost: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the last `read` has stopped at a table that the source had not listed.
+    fn has_met_tables(&self) -> bool {
+        false
+    }
+
     /// Starts anew: from now, or from a position that a user has named.
     fn begin(&mut self, start: Option<&str>) -> Result<Cursor>;
 

@@ -34,7 +34,16 @@ pub trait Target: Send + Sync {
         Ok(())
     }
 
+    /// Runs a user's statements in one session.
+    fn execute(&self, _statements: &[String]) -> Result<()> {
+        Err(no_sql())
+    }
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>>;
+}
+
+fn no_sql() -> Error {
+    Error::usage("only a database runs SQL")
 }
 
 /// A load of one or more tables: claim each, stage its rows, seal it, then commit them all.
@@ -55,6 +64,11 @@ pub trait Transaction: Send + Sync {
     /// Has the commit store a [memo](Target::memo), with its tables or after the last. It fails if the stored
     /// one is not `replaced`: a server may finish a killed run's commit after the next run has started.
     fn keep_memo(&self, memo: Memo);
+
+    /// Has the commit run a user's statements first, in its own transaction.
+    fn precede(&self, _statements: &[String]) -> Result<()> {
+        Err(no_sql())
+    }
 
     /// Starts writing a claimed table. A stage that is dropped unsealed may be started again.
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>>;
@@ -90,6 +104,18 @@ pub struct Write {
     pub partition_by: Option<String>,
     /// The checkpoint must commit with the rows. Otherwise losing it to a kill does no harm.
     pub needs_checkpoint: bool,
+    pub origin: Origin,
+}
+
+/// The source's table, which a message names.
+#[derive(Debug, Clone, Default)]
+pub struct Origin {
+    pub database: String,
+    pub table: String,
+    /// The incoming columns that identify a row, even if it comes many times.
+    pub key: Vec<String>,
+    /// The rows are those of a changelog.
+    pub are_changes: bool,
 }
 
 impl Write {
@@ -104,6 +130,7 @@ impl Write {
             are_stored: false,
             partition_by: None,
             needs_checkpoint: true,
+            origin: Origin::default(),
         }
     }
 }

@@ -2,6 +2,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// What a column means, in terms that every connector maps to and from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -157,6 +158,18 @@ impl FromStr for Type {
             return Ok(Self::decimal(precision.parse().map_err(drop)?, scale.parse().map_err(drop)?));
         }
         NAMES.iter().find(|(_, known)| *known == name).map(|(ty, _)| *ty).ok_or(())
+    }
+}
+
+impl Serialize for Type {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Type {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(|()| serde::de::Error::custom("no such type"))
     }
 }
 

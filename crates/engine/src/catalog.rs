@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use towpath_core::{Connector, Error, OWN_PREFIX, Result, Table, TableName, names};
-use towpath_project::{Connection, Extent, Location, Reference};
+use towpath_project::{Connection, Extent, Location, Reference, Role};
 
 use crate::input::Feed;
 use crate::registry;
@@ -84,7 +84,11 @@ impl Catalog {
             .filter(|table| pattern.matches(table) && !table.starts_with(OWN_PREFIX))
             .map(|table| name.sibling(table))
             .collect();
-        if matching.is_empty() { Err(missing(connection, name, &tables)) } else { Ok(matching) }
+        if matching.is_empty() && !is_followed(connection) {
+            Err(missing(connection, name, &tables))
+        } else {
+            Ok(matching)
+        }
     }
 
     /// A table to read, by its exact name or else by the only one that differs in case.
@@ -103,6 +107,11 @@ impl Catalog {
     }
 }
 
+/// A topic's tables are known only by their messages, which may be still to come.
+fn is_followed(connection: &Connection) -> bool {
+    connection.topics.as_ref().is_some_and(|topics| matches!(topics.role, Role::Follower { .. }))
+}
+
 fn extent(connection: &Connection, name: &TableName) -> Extent {
     let mut connection = connection.clone();
     if let Location::File(path) = &mut connection.location {
@@ -114,6 +123,9 @@ fn extent(connection: &Connection, name: &TableName) -> Extent {
 fn missing(connection: &Connection, name: &TableName, tables: &[String]) -> Error {
     let label = connection.label(name);
     match &connection.location {
+        _ if connection.topics.is_some() => {
+            Error::failed(format!("{label} has no messages, so it has not even the names of columns"))
+        }
         Location::File(_) => Error::failed(format!("there is no file {label}")),
         Location::Sqlite(path) | Location::Folder(path) if !path.exists() && connection.server.is_none() => {
             Error::failed(format!("there is no table {label}, as {} does not exist", path.display()))

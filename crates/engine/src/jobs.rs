@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::NaiveDate;
 use towpath_capture::{Capture, Cursor, TableState};
-use towpath_core::{Error, Judged, Mode, Result, Spool, Table, TableName};
+use towpath_core::{Error, Judged, Mode, Origin, Result, Spool, Table, TableName};
 use towpath_deliver::model::Star;
 use towpath_deliver::{Delivery, Load, Stamps, Strategy};
 use towpath_project::{Connection, Flow, Location};
@@ -109,6 +109,33 @@ impl Job {
 
     pub fn starred(&self) -> Option<&Starred> {
         self.captured.as_ref()?.starred.as_ref()
+    }
+
+    /// What a message says of where its rows are from. `shape` has their columns.
+    pub fn origin(&self, flow: &Flow, shape: &Shape) -> Origin {
+        let from = flow.from.first();
+        let table = match from.map(|from| (&from.name.name, from.pattern().is_wild() || from.connection.is_one_table()))
+        {
+            _ if self.target.schema.is_some() => &self.target.name,
+            Some((name, false)) => name,
+            _ if flow.select.is_none() && !shape.source.name.name.is_empty() => &shape.source.name.name,
+            _ => &self.target.name,
+        };
+        let keys = [&shape.delivery.table.key, &shape.source.key];
+        Origin {
+            database: from
+                .map(|from| {
+                    from.name
+                        .schema
+                        .clone()
+                        .filter(|_| from.connection.is_database())
+                        .unwrap_or_else(|| from.connection.database_name())
+                })
+                .unwrap_or_default(),
+            table: table.clone(),
+            key: keys.into_iter().find(|key| !key.is_empty()).cloned().unwrap_or_default(),
+            are_changes: matches!(self.strategy.load, Load::Changelog(_)) && self.captured.is_some(),
+        }
     }
 
     /// The name of its checkpoint.
@@ -254,7 +281,11 @@ impl Engine {
                 }
             }
         }
-        if named.is_empty() && !flow.from.is_empty() {
+        if flow.follows_topics() {
+            let told = named.iter().map(|(connection, name)| Ok(self.catalog.describe(connection, name)?.is_some()));
+            let mut told = told.collect::<Result<Vec<_>>>()?.into_iter();
+            named.retain(|_| told.next() == Some(true));
+        } else if named.is_empty() && !flow.from.is_empty() {
             return Err(Error::failed("`exclude` leaves no table to read"));
         }
         Failure::default().map(self.resources.tables, &named, |(connection, name)| {

@@ -31,11 +31,12 @@ use std::sync::Arc;
 use towpath_core::Result;
 use towpath_project::{Project, Reference};
 
-pub use capture::Removal;
+pub use capture::{Removal, claim_all};
 pub use clean::Corrections;
 pub use listing::{Listing, Preview};
 pub use plan::{ColumnPlan, FlowPlan, TablePlan};
 pub use propose::Proposal;
+pub use registry::open as connect;
 pub use run::{Outcome, Refresh, RunOptions};
 pub use verify::{Difference, Verdict};
 pub use watch::{Events, Meter, Watcher};

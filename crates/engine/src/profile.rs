@@ -26,7 +26,7 @@ impl Engine {
             let table = input.table();
             let (profiler, meter) = (Profiler::new(&table, now), watcher.table(&input.label, table.estimated_rows));
             let read = input.read_batches(&reading((0..table.columns.len()).collect()), |changes| {
-                meter.rows_read(changes.rows.num_rows() as u64);
+                meter.rows_read(changes.rows.num_rows() as u64, changes.bytes());
                 profiler.add(changes)
             })?;
             if let Read::Complete(_) = read {

@@ -1,15 +1,16 @@
 //! The one place that knows every connector.
 
-use towpath_core::{Connector, Error, Result, names};
+use towpath_core::{Connector, DatabaseOptions, Error, Result, names};
 use towpath_files::Files;
 use towpath_hive::Hive;
+use towpath_kafka::Kafka;
 use towpath_lake::Lake;
 use towpath_places::Site;
-use towpath_project::{Connection, Location};
+use towpath_project::{Connection, Location, Role, Topics};
 
 use crate::changelog::Changelog;
 
-type Open = fn(&str) -> Result<Box<dyn Connector>>;
+type Open = fn(&str, DatabaseOptions) -> Result<Box<dyn Connector>>;
 
 const SCHEMES: [(&str, Open); 4] = [
     ("postgres", towpath_postgres::open),
@@ -29,18 +30,19 @@ pub fn open(connection: &Connection) -> Result<Box<dyn Connector>> {
     }
     let options = connection.options.clone();
     Ok(match connection.location.clone() {
+        Location::Server(url) if let Some(topics) = &connection.topics => Box::new(kafka(&url, topics)?),
         Location::Server(url) => {
             let scheme = url.split(':').next().unwrap_or_default();
             let Some((_, open)) = SCHEMES.iter().find(|(known, _)| scheme.eq_ignore_ascii_case(known)) else {
                 let hint = names::suggest(
                     scheme,
-                    SCHEMES.iter().map(|(known, _)| *known).chain(towpath_places::Address::schemes()),
+                    SCHEMES.iter().map(|(known, _)| *known).chain(["kafka"]).chain(towpath_places::Address::schemes()),
                 );
                 return Err(Error::usage(format!("there is no connector for `{scheme}:`")).hint(hint));
             };
-            open(&url)?
+            open(&url, connection.database.clone())?
         }
-        Location::Sqlite(path) => towpath_sqlite::open(path),
+        Location::Sqlite(path) => towpath_sqlite::open(path, connection.database.clone()),
         Location::File(_) | Location::Standard => Box::new(files(connection)?),
         Location::Folder(folder) => {
             let (site, folder) = Site::open(connection.server.as_ref(), &folder)?;
@@ -51,6 +53,17 @@ pub fn open(connection: &Connection) -> Result<Box<dyn Connector>> {
             }
         }
     })
+}
+
+fn kafka(url: &str, Topics { options, role, .. }: &Topics) -> Result<Kafka> {
+    let role = match role {
+        Role::Reader => towpath_kafka::Role::Reader,
+        Role::Writer => towpath_kafka::Role::Writer,
+        Role::Follower { start, types, .. } => {
+            towpath_kafka::Role::Follower { start: start.clone(), types: types.as_deref().map(open).transpose()? }
+        }
+    };
+    Kafka::new(url, options.clone(), role)
 }
 
 /// A connection that is one table.

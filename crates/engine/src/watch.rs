@@ -21,7 +21,7 @@ pub trait Watcher: Sync {
 }
 
 pub trait Meter: Send + Sync {
-    fn rows_read(&self, rows: u64);
+    fn rows_read(&self, rows: u64, bytes: u64);
 
     /// All rows are read, and the target is busy with them.
     fn finishing(&self);
@@ -31,7 +31,7 @@ pub trait Meter: Send + Sync {
 pub struct Unwatched;
 
 impl Meter for Unwatched {
-    fn rows_read(&self, _rows: u64) {}
+    fn rows_read(&self, _rows: u64, _bytes: u64) {}
 
     fn finishing(&self) {}
 }

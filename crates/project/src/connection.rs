@@ -1,9 +1,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use towpath_core::{Error, Result, hide_passwords};
+use towpath_core::{DatabaseOptions, Error, Result, hide_passwords};
 use towpath_files::{FileOptions, Format, Kind};
 use towpath_places::Address;
+
+use crate::Topics;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
@@ -102,6 +104,9 @@ pub struct Connection {
     /// A flow reads its changelogs as the tables that they tell of.
     pub rebuilding: Option<Rebuilding>,
     pub options: FileOptions,
+    pub database: DatabaseOptions,
+    /// Set if it is a cluster of Kafka.
+    pub topics: Option<Topics>,
     pub deletion_vectors: bool,
     /// How long a lake keeps a table's old versions.
     pub retention: Option<std::time::Duration>,
@@ -125,6 +130,8 @@ impl Connection {
         };
         Ok(Self {
             name: String::new(),
+            topics: Topics::of(&location)?,
+            database: DatabaseOptions::default(),
             location,
             server,
             rebuilding: None,
@@ -138,6 +145,20 @@ impl Connection {
     /// Whether it is one table, whatever name that is given.
     pub fn is_one_table(&self) -> bool {
         matches!(self.location, Location::File(_) | Location::Standard)
+    }
+
+    pub fn is_database(&self) -> bool {
+        matches!(self.location, Location::Server(_) | Location::Sqlite(_)) && self.topics.is_none()
+    }
+
+    /// The database that its URL names, or else its own name.
+    pub fn database_name(&self) -> String {
+        let named = if let Location::Server(url) = &self.location {
+            server_place(url).split_once('/').map(|(_, name)| name.to_owned())
+        } else {
+            None
+        };
+        named.filter(|name| !name.is_empty()).unwrap_or_else(|| self.name.clone())
     }
 
     pub fn is_lake(&self) -> bool {

@@ -11,7 +11,7 @@ use towpath_files::{Files, TABLE};
 
 use crate::connection::server_place;
 use crate::model::Unsettled;
-use crate::{Connection, Location, Pattern};
+use crate::{Connection, Hooks, Location, Pattern, Throttle};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +56,10 @@ pub struct Flow {
     pub reads_by_date: bool,
     /// Set if changes go both ways between its two tables.
     pub way: Option<Way>,
+    pub hooks: Hooks,
+    pub throttle: Throttle,
+    /// It reads all the files of a pattern each time.
+    pub rereads: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,6 +123,9 @@ impl Flow {
             arriving: None,
             reads_by_date: false,
             way: None,
+            hooks: Hooks::default(),
+            throttle: Throttle::default(),
+            rereads: false,
         }
     }
 
@@ -189,11 +196,25 @@ impl Flow {
     /// What is wrong with its settings taken together.
     pub(crate) fn objection(&self, has_missing: bool, reads_pattern: bool) -> Option<&'static str> {
         let (Self { from, to, capture, .. }, load) = (self, &self.strategy.load);
-        let is_database =
-            |from: &Reference| matches!(from.connection.location, Location::Server(_) | Location::Sqlite(_));
+        let is_database = |from: &Reference| from.connection.is_database();
+        let is_view = |table: &Reference| {
+            table.name.schema.is_none()
+                && table.connection.database.views.iter().any(|(name, _)| *name == table.name.name)
+        };
         Some(match load {
             _ if self.way.is_some() && !self.can_go_both_ways() => {
                 "`two_way` is for one table, as it is, in two PostgreSQL or two MySQL databases, with `capture: log`"
+            }
+            _ if self.hooks != Hooks::default()
+                && (!to.connection.is_database()
+                    || self.loads_changes()
+                    || self.strategy.model().is_some()
+                    || self.arriving.is_some()) =>
+            {
+                "`before`, `clear` and `after` are for a flow that loads the rows of a whole read into a database"
+            }
+            _ if is_view(to) || (from.iter().any(is_view) && !matches!(capture, Capture::Full | Capture::Diff)) => {
+                "a view can only be read, with `capture: full` or `diff`"
             }
             _ if from.is_empty() && self.select.is_none() => "it needs `from` or `select`",
             _ if from.is_empty() && to.is_per_table() => "with no `from`, `to` must name one table",
@@ -206,7 +227,9 @@ impl Flow {
                 || from.iter().all(|from| {
                     is_database(from)
                         || (matches!(capture, Capture::Log { .. })
-                            && (from.connection.is_lake() || from.connection.rebuilding.is_some()))
+                            && (from.connection.is_lake()
+                                || from.connection.rebuilding.is_some()
+                                || from.connection.topics.is_some()))
                 })) =>
             {
                 "this capture needs a database; for a lake or a changelog there is `log`, and for files `diff`"
@@ -232,7 +255,11 @@ impl Flow {
             Load::Replace | Load::Append | Load::Partition(_) if has_missing => {
                 "`missing` goes with `load: upsert`, `changelog` or a warehouse's pattern"
             }
-            _ if has_missing && capture.sees_deletes() && self.strategy.missing == Missing::Keep => {
+            _ if has_missing
+                && !self.writes_topics()
+                && capture.sees_deletes()
+                && self.strategy.missing == Missing::Keep =>
+            {
                 "this capture applies deletes; `deletes: soft` keeps those rows"
             }
             _ if self.strategy.missing == Missing::Delete && capture.is_by_date() => {
@@ -241,7 +268,7 @@ impl Flow {
             _ if self.strategy.deletes == Deletes::Soft && (*load != Load::Upsert || !self.sees_deletes()) => {
                 "`deletes: soft` goes with `load: upsert`, and a capture that sees deletes or `missing: delete`"
             }
-            Load::Append if reads_pattern && *capture == Capture::Full && self.arriving.is_none() => {
+            Load::Append if reads_pattern && *capture == Capture::Full && self.arriving.is_none() && !self.rereads => {
                 "to append each file once, give each pattern a flow of its own"
             }
             _ => return None,

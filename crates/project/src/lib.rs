@@ -4,12 +4,14 @@ mod capture;
 mod connection;
 mod dated;
 mod flow;
+mod hooks;
 mod load;
 mod model;
 mod node;
 mod pattern;
 mod routes;
 mod rules;
+mod topics;
 mod variables;
 mod yaml;
 
@@ -22,7 +24,9 @@ use towpath_core::{Context, Error, Result, names};
 
 pub use connection::{Connection, Location, Rebuilding};
 pub use flow::{Arriving, Extent, Flow, OnError, Reference, Way};
+pub use hooks::{Hooks, Throttle};
 pub use pattern::Pattern;
+pub use topics::{Role, Topics};
 pub use towpath_files::TABLE;
 
 pub const FILE: &str = "towpath.yaml";
@@ -69,10 +73,26 @@ impl Project {
     }
 
     pub fn load(folder: &Path) -> Result<Self> {
-        let mut project = Self { folder: folder.to_owned(), ..Self::default() };
-        let mut texts = String::new();
-        let main = folder.join(FILE);
-        let file: yaml::ProjectFile = yaml::parse(&main, &read(&main, &mut texts)?)?;
+        let (mut texts, main) = (String::new(), folder.join(FILE));
+        let mut project = Self::of_main(folder, &main, &read(&main, &mut texts)?, &mut texts)?;
+        let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+        for path in towpath_files::disk::entries(&folder.join("flows"))?.into_iter().filter(is_yaml) {
+            let file: yaml::FlowsFile = yaml::parse(&path, &read(&path, &mut texts)?)?;
+            project.add_flows(&path, file.flows, &mut texts)?;
+        }
+        project.version = names::digest(&texts);
+        project.relate_flows().map(|()| project)
+    }
+
+    /// A project that is all in one text. Its paths are taken from the current folder.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut project = Self::of_main(Path::new(""), Path::new(""), text, &mut String::new())?;
+        project.relate_flows().map(|()| project)
+    }
+
+    fn of_main(folder: &Path, main: &Path, text: &str, texts: &mut String) -> Result<Self> {
+        let (mut project, main) = (Self { folder: folder.to_owned(), ..Self::default() }, main.to_owned());
+        let file: yaml::ProjectFile = yaml::parse(&main, text)?;
         if let Some(zone) = file.timezone {
             project.timezone = zone.value.parse().map_err(|_| {
                 let hint = names::suggest(&zone.value, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
@@ -103,15 +123,7 @@ impl Project {
                 .map_err(|error| yaml::located(error.about(format_args!("delivery `{name}`")), &main, &entry))?;
             project.node.iter_mut().for_each(|node| node.deliveries.push(delivery.clone()));
         }
-        project.add_flows(&main, file.flows, &mut texts)?;
-        let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
-        for path in towpath_files::disk::entries(&folder.join("flows"))?.into_iter().filter(is_yaml) {
-            let file: yaml::FlowsFile = yaml::parse(&path, &read(&path, &mut texts)?)?;
-            project.add_flows(&path, file.flows, &mut texts)?;
-        }
-        project.version = names::digest(&texts);
-        project.relate_flows()?;
-        Ok(project)
+        project.add_flows(&main, file.flows, texts).map(|()| project)
     }
 
     fn add_flows(&mut self, path: &Path, flows: yaml::Flows, texts: &mut String) -> Result<()> {

@@ -8,6 +8,7 @@ use towpath_deliver::Load;
 use towpath_deliver::model::{Derivation, Derived, Model, TimeUnit};
 
 use crate::model::*;
+use crate::topics::WholeEntry;
 use towpath_core::setting::Either;
 
 #[derive(Deserialize)]
@@ -21,6 +22,7 @@ pub enum LoadWord {
     Append,
     Upsert,
     Changelog,
+    Messages,
     Dimension,
     Fact,
     TimeOfDay,
@@ -43,6 +45,7 @@ pub enum LoadWord {
 pub enum LoadMap {
     Partition(String),
     Changelog { partition: Option<String> },
+    Messages(Option<WholeEntry>),
     Dimension(Option<Box<DimensionEntry>>),
     Fact(Option<Box<FactEntry>>),
     Calendar(CalendarEntry),
@@ -63,6 +66,15 @@ impl LoadEntry {
     /// The other targets of a dimension.
     pub fn published(&self) -> &[String] {
         if let Either::Map(LoadMap::Dimension(Some(own))) = &self.0 { &own.publish.0 } else { &[] }
+    }
+
+    /// `Some` if it keeps each message whole.
+    pub fn whole(&self) -> Option<WholeEntry> {
+        match &self.0 {
+            Either::Word(LoadWord::Messages) => Some(WholeEntry::default()),
+            Either::Map(LoadMap::Messages(own)) => Some(own.clone().unwrap_or_default()),
+            _ => None,
+        }
     }
 
     /// `Some` if it makes its rows itself, with the table that it reads all the same.
@@ -96,7 +108,9 @@ impl LoadEntry {
         };
         let model = match &self.0 {
             Either::Word(LoadWord::Replace) => return Ok(Load::Replace),
-            Either::Word(LoadWord::Append) => return Ok(Load::Append),
+            Either::Word(LoadWord::Append | LoadWord::Messages) | Either::Map(LoadMap::Messages(_)) => {
+                return Ok(Load::Append);
+            }
             Either::Word(LoadWord::Upsert) | Either::Map(LoadMap::Pit(_)) => return Ok(Load::Upsert),
             Either::Word(LoadWord::Changelog) => return Ok(Load::Changelog(None)),
             Either::Word(LoadWord::Partition) => {

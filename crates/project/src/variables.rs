@@ -1,7 +1,8 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use towpath_core::{Error, Result};
 
-/// Fills in each `${NAME}` from the environment. In a URL's user or password, a value is taken literally.
+/// Fills in each `${NAME}` from the environment; `$${` stands for `${`.
+/// In a URL's user or password, a value is taken literally.
 pub fn expand(text: &str) -> Result<String> {
     expand_with(text, |name| std::env::var(name).ok())
 }
@@ -10,6 +11,10 @@ fn expand_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<
     let login = text.find("://").zip(text.rfind('@')).map_or(0..0, |(start, end)| start..end);
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            (expanded, rest) = (expanded + before + "${", after);
+            continue;
+        }
         let is_secret = login.contains(&(text.len() - after.len())) || before.ends_with("password=");
         let name;
         (name, rest) = after.split_once('}').ok_or_else(|| Error::usage("a `${` is never closed"))?;

@@ -12,7 +12,7 @@ use towpath_capture::{Capture, Drift};
 use towpath_clean::{Amount, Check, Dedup};
 use towpath_core::setting::{FromOne, Short, duration};
 
-use towpath_core::{Error, Result, names};
+use towpath_core::{DatabaseOptions, Error, Result, View, names};
 use towpath_deliver::{Deletes, Load, Missing, Strategy};
 use towpath_files::{FileOptions, Files, Kind, file_settings};
 
@@ -22,8 +22,11 @@ use crate::model::{Rows, Unsettled, literal_rows};
 use crate::node::{DeliveryEntry, NodeEntry};
 use crate::routes::{self, RouteEntry};
 use crate::rules::Columns;
+use crate::topics::TopicSettings;
 use crate::variables::expand;
-use crate::{Arriving, Connection, Flow, Location, OnError, Pattern, Project, Rebuilding, Reference, TABLE, Way};
+use crate::{
+    Arriving, Connection, Flow, Hooks, Location, OnError, Pattern, Project, Rebuilding, Reference, TABLE, Throttle, Way,
+};
 
 pub type Flows = Option<IndexMap<String, Spanned<FlowEntry>>>;
 
@@ -44,17 +47,26 @@ pub struct FlowsFile {
     pub flows: Flows,
 }
 
-/// A struct that also has the settings for files.
+/// A struct that also has the settings for files and for messages.
 macro_rules! with_file_options {
     ({ $($setting:ident: $kind:ty,)* } $name:ident { $($field:ident: $ty:ty),* $(,)? }) => {
         #[derive(Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct $name {
             $($field: Option<$ty>,)*
+            messages: Option<towpath_messages::Format>,
+            types: Option<String>,
+            database: Option<String>,
+            schemas: Option<bool>,
             $($setting: Option<$kind>,)*
         }
 
         impl $name {
+            fn topic_settings(&self) -> TopicSettings {
+                let (types, database) = (self.types.clone(), self.database.clone());
+                TopicSettings { messages: self.messages, types, database, schemas: self.schemas }
+            }
+
             fn file_options(&self) -> FileOptions {
                 FileOptions { $($setting: self.$setting.clone(),)* ..FileOptions::default() }
             }
@@ -62,7 +74,15 @@ macro_rules! with_file_options {
     };
 }
 
-file_settings!(with_file_options ConnectionEntry { url: String, deletion_vectors: bool, retention: String });
+file_settings!(with_file_options ConnectionEntry {
+    url: String,
+    file: String,
+    deletion_vectors: bool,
+    retention: String,
+    session: Short<Vec<String>>,
+    views: IndexMap<String, Short<View>>,
+    local_times: bool,
+});
 
 file_settings!(with_file_options FlowEntry {
     from: Short<Vec<String>>,
@@ -85,6 +105,11 @@ file_settings!(with_file_options FlowEntry {
     allow_empty: bool,
     two_way: bool,
     routes: Vec<RouteEntry>,
+    before: Short<Vec<String>>,
+    clear: Short<Vec<String>>,
+    after: Short<Vec<String>>,
+    throttle: Throttle,
+    reread: bool,
 });
 
 impl FromOne for ConnectionEntry {
@@ -127,16 +152,55 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
 }
 
 pub fn located<T>(error: Error, path: &Path, value: &Spanned<T>) -> Error {
-    error.about(format_args!("{}:{}", path.display(), value.referenced.line()))
+    if path == Path::new("") {
+        error
+    } else {
+        error.about(format_args!("{}:{}", path.display(), value.referenced.line()))
+    }
+}
+
+fn statements(given: &Option<Short<Vec<String>>>) -> Result<Vec<String>> {
+    given.iter().flat_map(|given| &given.0).map(|sql| expand(sql)).collect()
 }
 
 impl ConnectionEntry {
+    fn database_options(&self) -> Result<DatabaseOptions> {
+        let view = |(name, Short(view)): (&String, &Short<View>)| {
+            let mut view = view.clone();
+            view.texts().try_for_each(|text| expand(text).map(|expanded| *text = expanded))?;
+            match (&view.query, &view.table) {
+                (Some(_), None) if view.columns.is_empty() && view.condition.is_none() => Ok((name.clone(), view)),
+                (None, Some(_)) => Ok((name.clone(), view)),
+                _ => Err(Error::usage(format!(
+                    "the view `{name}` needs a `query`, or else a `table` with any `columns` and `where`"
+                ))),
+            }
+        };
+        let views = self.views.iter().flatten().map(view).collect::<Result<_>>()?;
+        Ok(DatabaseOptions { session: statements(&self.session)?, views, local_times: self.local_times == Some(true) })
+    }
+
     pub fn resolve(&self, name: &str, folder: &Path) -> Result<Connection> {
         if name.is_empty() || name.contains(['.', '/']) {
             return Err(Error::usage("its name cannot hold a dot or a slash"));
         }
         let url = expand(self.url.as_deref().ok_or_else(|| Error::usage("it needs a `url`"))?)?;
-        let connection = Connection::unnamed(&url, folder, self.file_options())?;
+        let mut connection = Connection::unnamed(&url, folder, self.file_options())?;
+        if let Some(file) = &self.file {
+            let (Location::Folder(path) | Location::File(path)) = &connection.location else {
+                return Err(Error::usage("`file` names one in a folder, which `url` is not"));
+            };
+            connection.location = Location::File(path.join(expand(file)?));
+        }
+        match &mut connection.topics {
+            Some(topics) => self.topic_settings().apply(topics),
+            None if self.topic_settings() == TopicSettings::default() => {}
+            None => return Err(Error::usage("it has settings for messages, but is not Kafka")),
+        }
+        connection.database = self.database_options()?;
+        if !connection.is_database() && connection.database != DatabaseOptions::default() {
+            return Err(Error::usage("`session`, `views` and `local_times` are for a database"));
+        }
         if !connection.holds_files() && connection.options != FileOptions::default() {
             return Err(Error::usage("it has options for files, but is neither a file nor a folder with a `format`"));
         }
@@ -221,7 +285,10 @@ impl FlowEntry {
         if let Some(matching) = rules.dedup.as_mut().and_then(|dedup| dedup.matching.as_mut()) {
             matching.key = std::mem::replace(&mut key, vec![matching.member.clone()]);
         }
-        let mut capture = self.capture.as_ref().map_or(Ok(Capture::Full), CaptureEntry::resolve)?;
+        let reads_topics = from.iter().any(|from| from.connection.topics.is_some());
+        let usual = if reads_topics { Capture::Log { start: None } } else { Capture::Full };
+        let (mut capture, rereads) =
+            (self.capture.as_ref().map_or(Ok(usual), CaptureEntry::resolve)?, self.reread == Some(true));
         if matches!(capture, Capture::Log { .. })
             && (reads_files || self.capture.as_ref().is_some_and(CaptureEntry::is_of_changelog))
         {
@@ -235,12 +302,15 @@ impl FlowEntry {
         let is_one_place = matches!(&from[..], [only] if only.connection.is_one_table())
             && to.connection.location != Location::Standard;
         let usual = match () {
+            () if to.connection.topics.is_some() && (capture == Capture::Full || capture.is_by_date()) => Load::Append,
+            () if to.connection.topics.is_some() => Load::Changelog(None),
             () if capture != Capture::Full || (reads_pattern && !key.is_empty()) => Load::Upsert,
             () if reads_pattern && takes_each && is_one_place => Load::Append,
             () => Load::Replace,
         };
         let load = self.load.as_ref().map_or(Ok(usual), LoadEntry::resolve)?;
-        let arriving = Arriving::of(&from, &load, takes_each).filter(|_| is_one_place && capture == Capture::Full);
+        let arriving =
+            Arriving::of(&from, &load, takes_each).filter(|_| is_one_place && capture == Capture::Full && !rereads);
         let arriving =
             arriving.map(|arriving| Arriving { is_asked_for: self.load.is_some() || load != Load::Append, ..arriving });
         // `shop.log_*` and `log_*` both name tables of the flow's sources.
@@ -249,7 +319,8 @@ impl FlowEntry {
         let is_compared = capture == Capture::Full
             && (matches!(load, Load::Changelog(_) | Load::Model(_))
                 || (load == Load::Upsert && rules.matching().is_some()));
-        let missing = self.missing.unwrap_or(if is_compared { Missing::Delete } else { Missing::Keep });
+        let is_told = to.connection.topics.is_some() && capture.sees_deletes() && load != Load::Append;
+        let missing = self.missing.unwrap_or(if is_compared || is_told { Missing::Delete } else { Missing::Keep });
         let unsettled = self.load.as_ref().map(|load| load.unsettled(self.capture.is_some())).unwrap_or_default();
         let strategy = Strategy {
             key: if key.is_empty() { usual_key(&load) } else { key },
@@ -257,8 +328,15 @@ impl FlowEntry {
             missing,
             deletes: self.deletes.unwrap_or_default(),
         };
-        let flow = Flow {
+        let mut flow = Flow {
             name: name.to_owned(),
+            hooks: Hooks {
+                before: statements(&self.before)?,
+                clear: statements(&self.clear)?,
+                after: statements(&self.after)?,
+            },
+            throttle: self.throttle.unwrap_or_default(),
+            rereads,
             from,
             exclude,
             select,
@@ -278,7 +356,9 @@ impl FlowEntry {
             interval: self.interval.as_deref().map(duration).transpose()?,
             snapshot_rows: self.snapshot_rows.map(NonZeroU64::get),
         };
-        flow.objection(self.missing.is_some(), reads_pattern)
+        flow.settle_topics(&self.topic_settings(), self.load.as_ref().and_then(LoadEntry::whole).as_ref(), project)?;
+        flow.topics_objection()
+            .or(flow.objection(self.missing.is_some(), reads_pattern))
             .or(flow.rules_objection())
             .map_or(Ok(flow), |why| Err(Error::usage(why)))
     }

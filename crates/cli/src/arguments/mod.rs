@@ -118,6 +118,31 @@ pub enum Command {
     },
     /// Show when each peer was last heard from, what it owes, and whether it is late
     Peers,
+    /// Stream MySQL's changes as Maxwell does, with its flags and its config.properties
+    #[command(
+        after_help = "For example:\n  towpath maxwell --user=maxwell --password=… --host=db --producer=stdout\n  towpath maxwell --config config.properties\n  towpath maxwell bootstrap --database shop --table orders --config config.properties"
+    )]
+    Maxwell {
+        /// Maxwell's own; or `bootstrap`, and those of maxwell-bootstrap
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "FLAG")]
+        flags: Vec<String>,
+    },
+    /// Run a DataX job
+    Datax(Datax),
+    /// Import or export as Sqoop does, with its flags
+    Sqoop {
+        /// import, import-all-tables or export, and Sqoop's flags
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, required = true, value_name = "TOOL")]
+        words: Vec<String>,
+    },
+    /// Print the towpath.yaml for a DataX job, for Maxwell's or Canal's properties, or for a Flume agent
+    Import {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Values for a DataX job's variables, such as "-Dtable=orders"
+        #[arg(short = 'p', allow_hyphen_values = true, value_name = "VARIABLES")]
+        variables: Vec<String>,
+    },
     /// List past runs, or show one
     Runs {
         /// The number of a run
@@ -125,6 +150,22 @@ pub enum Command {
         #[arg(long, default_value_t = 20)]
         limit: u32,
     },
+}
+
+#[derive(Args)]
+pub struct Datax {
+    pub job: PathBuf,
+    /// Values for the job's variables, such as "-Ddt=2026-01-31 -Dtable=orders"
+    #[arg(short = 'p', long = "params", allow_hyphen_values = true, value_name = "VARIABLES")]
+    pub variables: Vec<String>,
+    /// Options for a JVM, of which only the variables (-D) count
+    #[arg(short, long, allow_hyphen_values = true, value_name = "OPTIONS")]
+    pub jvm: Vec<String>,
+    /// These label and tune DataX's own log
+    #[arg(long, aliases = ["loglevel"], allow_hyphen_values = true, hide = true)]
+    pub jobid: Vec<String>,
+    #[arg(short, long, hide = true, value_parser = ["standalone"])]
+    pub mode: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

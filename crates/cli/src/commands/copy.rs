@@ -7,7 +7,7 @@ use towpath_deliver::{Load, Strategy};
 use towpath_engine::{Engine, RunOptions};
 use towpath_files::{FileOptions, Format, Kind};
 use towpath_lake::Lake;
-use towpath_project::{Connection, Flow, Location, Pattern, Project, Reference, TABLE};
+use towpath_project::{Connection, Flow, Location, Pattern, Project, Reference, Role, TABLE};
 
 use super::{run, verify};
 use crate::Exit;
@@ -20,11 +20,18 @@ pub fn copy(arguments: Copy, common: &Common) -> Result<Exit> {
         return Err(Error::usage("--json and --verify cannot go with a copy to standard output")
             .hint("--format json writes the rows as JSON"));
     }
-    let load = arguments.load.clone().unwrap_or(Load::Replace);
+    let mut to = to;
+    if let Some(topics) = &mut to.topics {
+        if arguments.verify || arguments.load.as_ref().is_some_and(|load| *load != Load::Append) {
+            return Err(Error::usage("a topic can only be appended to, and has no table to verify"));
+        }
+        topics.role = Role::Writer;
+    }
+    let load = arguments.load.clone().unwrap_or(if to.topics.is_some() { Load::Append } else { Load::Replace });
     if arguments.missing.is_some() && load != Load::Upsert {
         return Err(Error::usage("--missing goes with --load upsert"));
     }
-    let to = target(to, arguments.name.as_deref())?;
+    let (is_sent, to) = (to.topics.is_some(), target(to, arguments.name.as_deref())?);
     let mut from = sources(from, &arguments.tables)?;
     let exclude: Vec<_> = arguments.exclude.iter().map(|text| Pattern::new(text)).collect();
     if !to.is_per_table() && from.iter().any(|from| from.pattern().is_wild()) {
@@ -40,8 +47,11 @@ pub fn copy(arguments: Copy, common: &Common) -> Result<Exit> {
 
     let engine = Engine::new(Project { flows: vec![flow], ..Project::default() }, common.memory);
     let date = arguments.date.unwrap_or_else(|| engine.default_date());
-    let options =
-        RunOptions { force: arguments.force, only_into_empty: arguments.load.is_none(), ..RunOptions::on(date) };
+    let options = RunOptions {
+        force: arguments.force,
+        only_into_empty: arguments.load.is_none() && !is_sent,
+        ..RunOptions::on(date)
+    };
     let progress = Progress::new(common.find_project().map(|folder| run::start(&folder, "")).transpose()?);
     match run::execute(&engine, &options, &progress, common.json)? {
         Exit::Done if arguments.verify => {

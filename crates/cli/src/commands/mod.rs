@@ -1,3 +1,4 @@
+mod compat;
 mod copy;
 mod demo;
 mod errors;
@@ -40,6 +41,10 @@ pub fn dispatch(Arguments { command, common }: Arguments) -> Result<Exit> {
         Command::Exchange => exchange::exchange(&common),
         Command::Routes { pattern } => exchange::routes(pattern.as_deref(), &common),
         Command::Peers => exchange::peers(&common),
+        Command::Maxwell { flags } => compat::maxwell(&flags),
+        Command::Datax(arguments) => compat::datax(&arguments, &common),
+        Command::Sqoop { words } => compat::sqoop(&words, &common),
+        Command::Import { files, variables } => compat::import(&files, &variables),
         Command::Runs { run, limit } => runs::runs(run, limit, &common),
     }
 }

@@ -7,7 +7,7 @@ mod csv;
 mod dbf;
 mod excel;
 mod format;
-mod json;
+pub mod json;
 pub mod memo;
 pub mod merge;
 mod options;
@@ -25,7 +25,7 @@ mod varint;
 mod xml;
 
 pub use format::{Compression, Format, Kind};
-pub use options::{FileOptions, Layout, WidthUnit};
+pub use options::{FileOptions, Layout, Style, WidthUnit};
 pub use place::{Files, TABLE};
 pub use target::Output;
 pub use towpath_places::disk;

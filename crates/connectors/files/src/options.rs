@@ -23,6 +23,16 @@ pub enum Layout {
     Hive,
 }
 
+/// Whose text files ours are to pass for. Both write text that looks like NULL as they write NULL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Style {
+    /// Bytes are written as the text that they spell, and a field is read without the spaces around it.
+    Datax,
+    /// Floats and times are as Java prints them, and bytes are pairs of hexadecimal digits.
+    Sqoop,
+}
+
 /// Calls a macro with the list of settings, since Serde cannot both flatten a struct and refuse unknown keys.
 #[macro_export]
 macro_rules! file_settings {
@@ -37,6 +47,11 @@ macro_rules! file_settings {
                 skip_lines: usize,
                 quotes: bool,
                 escapes: bool,
+                quote_mark: char,
+                quote_all: bool,
+                line_end: char,
+                style: $crate::Style,
+                as_text: bool,
                 null_marker: String,
                 date_order: towpath_core::text::times::DateOrder,
                 names: Vec<String>,
@@ -51,9 +66,11 @@ macro_rules! file_settings {
                 wait: String,
                 settle: String,
                 archive: String,
+                supersedes: String,
                 layout: $crate::Layout,
                 metastore: String,
                 partition_folder: String,
+                file_prefix: String,
             }
             $($more)*
         }
@@ -115,6 +132,21 @@ impl FileOptions {
             }
             _ if self.flag_file.as_ref().is_some_and(|name| name.contains('/') || name == "{name}") => {
                 "`flag_file` is the name of another file in the data's folder, such as '{name}.flg'"
+            }
+            _ if [self.quote_mark, self.line_end]
+                .iter()
+                .flatten()
+                .any(|mark| !mark.is_ascii() || mark.is_ascii_alphanumeric() || separator.contains(*mark)) =>
+            {
+                "`quote_mark` and `line_end` must be ASCII signs, and not in the separator"
+            }
+            _ if self
+                .supersedes
+                .iter()
+                .chain(&self.file_prefix)
+                .any(|name| name.contains('/') || name.starts_with(['.', '_'])) =>
+            {
+                "`supersedes` and `file_prefix` are for the names of files, with no folder, and no `.` or `_` at the start"
             }
             _ => return Ok(()),
         }))

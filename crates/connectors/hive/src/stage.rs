@@ -160,7 +160,7 @@ impl Stage for HiveStage<'_, '_> {
     }
 
     fn seal(self: Box<Self>, checkpoint: Option<(String, String)>) -> Result<()> {
-        let ending = self.ending();
+        let (prefix, ending) = (self.table.hive.options.file_prefix.as_deref().unwrap_or("part-"), self.ending());
         let Self { sealed, mut table, mode, only, routed, .. } = *self;
         let slice = if let Mode::Slice { value, .. } = &mode { Some(value.clone()) } else { None };
         let routed = routed
@@ -182,8 +182,8 @@ impl Stage for HiveStage<'_, '_> {
             };
             // A file that replaces another has its name, so that a reader finds one of the two.
             table.state.appended += u64::from(mode == Mode::Append);
-            let target =
-                folder.join(format!("part-{:09}{ending}", if mode == Mode::Append { table.state.appended } else { 0 }));
+            let target = folder
+                .join(format!("{prefix}{:09}{ending}", if mode == Mode::Append { table.state.appended } else { 0 }));
             let within = |path: &std::path::Path| {
                 let outside =
                     || Error::failed(format!("the partition {} is outside its table's folder", folder.display()));

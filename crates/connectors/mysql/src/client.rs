@@ -7,6 +7,7 @@ use towpath_sql::{Row, Session};
 
 use crate::decode::{Decoder, WireType};
 use crate::packets::{Packets, error_parts, garbled, server_error, take_length, take_string};
+use crate::query::Definition;
 use crate::{load, login};
 
 const QUIT: u8 = 1;
@@ -17,7 +18,7 @@ const CLOSE: u8 = 0x19;
 const IN_TRANSACTION: u16 = 1;
 
 /// Nothing that is read or written may depend on the server's settings. A slow target must not time a read out.
-const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, sql_select_limit = DEFAULT, \
+pub const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, sql_select_limit = DEFAULT, \
     sql_safe_updates = 0, sql_auto_is_null = 0, net_write_timeout = 86400, wait_timeout = 2147483, lc_messages = 'en_US', \
     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'";
 
@@ -93,16 +94,36 @@ impl Client {
         }
     }
 
-    fn columns(&mut self) -> Result<Vec<(String, WireType)>> {
+    fn columns(&mut self) -> Result<Vec<Definition>> {
         let mut columns = Vec::new();
-        self.until_eof(|mut definition| {
-            let name = std::iter::from_fn(|| take_string(&mut definition)).take(6).collect::<Vec<_>>();
-            let (Some(name), &[_, _, _, _, _, _, _, code, flags, ..]) = (name.get(4), definition) else {
+        self.until_eof(|mut rest| {
+            let names = std::iter::from_fn(|| take_string(&mut rest)).take(6).collect::<Vec<_>>();
+            let (Some(name), &[_, a, b, c, d, e, f, code, flags, _, decimals, ..]) = (names.get(4), rest) else {
                 return Err(garbled());
             };
-            columns.push((String::from_utf8_lossy(name).into_owned(), WireType::new(code, flags)));
+            let (collation, length) = (u16::from_le_bytes([a, b]), u32::from_le_bytes([c, d, e, f]));
+            let name = String::from_utf8_lossy(name).into_owned();
+            columns.push(Definition { name, collation, length, code, is_unsigned: flags & 32 != 0, decimals });
             Ok(())
         })?;
+        Ok(columns)
+    }
+
+    /// Returns the statement's number, and the columns of its result.
+    fn prepare(&mut self, sql: &str) -> Result<([u8; 4], Vec<Definition>)> {
+        self.status = None;
+        self.packets.command(PREPARE, sql.as_bytes())?;
+        match self.receive()?[..] {
+            [_, a, b, c, d, low, high, 0, 0, ..] if [low, high] != [0, 0] => Ok(([a, b, c, d], self.columns()?)),
+            _ => Err(Error::usage("the query must give rows, and have no `?` for a parameter")),
+        }
+    }
+
+    pub fn result_columns(&mut self, sql: &str) -> Result<Vec<Definition>> {
+        let status = self.status;
+        let (id, columns) = self.prepare(sql)?;
+        self.packets.command(CLOSE, &id)?;
+        self.status = status;
         Ok(columns)
     }
 
@@ -124,7 +145,7 @@ impl Client {
             (self.status, reply.warnings) = (Some(u16::from_le_bytes([a, b])), u16::from_le_bytes([c, d]));
             return Ok(reply);
         }
-        reply.names = self.columns()?.into_iter().map(|(name, _)| name).collect();
+        reply.names = self.columns()?.into_iter().map(|column| column.name).collect();
         self.status = Some(self.until_eof(|mut row| {
             let mut value = || match row.strip_prefix(&[0xFB]) {
                 Some(rest) => {
@@ -151,13 +172,13 @@ impl Session for Client {
 
     /// A prepared statement sends numbers and dates in binary, which spares the server and keeps floats whole.
     fn read(&mut self, sql: &str, request: &ScanRequest, emit: Emit<'_>) -> Result<()> {
-        self.status = None;
-        self.packets.command(PREPARE, sql.as_bytes())?;
-        let id = self.receive()?.get(1..5).ok_or_else(garbled)?.to_vec();
-        self.columns()?;
+        let (id, _) = self.prepare(sql)?;
         self.packets.command(EXECUTE, &[&id[..], &[0, 1, 0, 0, 0]].concat())?;
         self.receive()?;
-        let mut decoder = Decoder::new(request, self.columns()?.into_iter().map(|(_, wire)| wire))?;
+        let mut decoder = Decoder::new(
+            request,
+            self.columns()?.into_iter().map(|column| WireType::new(column.code, column.is_unsigned)),
+        )?;
         let status = self.until_eof(|row| decoder.push(row, emit))?;
         self.packets.command(CLOSE, &id)?;
         self.status = Some(status);

@@ -18,8 +18,8 @@ pub struct WireType {
 }
 
 impl WireType {
-    pub fn new(code: u8, flags: u8) -> Self {
-        Self { code: ColumnType::try_from(code).ok(), unsigned: flags & 32 != 0 }
+    pub fn new(code: u8, unsigned: bool) -> Self {
+        Self { code: ColumnType::try_from(code).ok(), unsigned }
     }
 }
 

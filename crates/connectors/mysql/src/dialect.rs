@@ -2,7 +2,7 @@ use std::sync::OnceLock;
 
 use towpath_core::{Alteration, Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
 use towpath_sql::net::Address;
-use towpath_sql::{Deletes, Dialect, Pool, References, Session, Snapshot, Syntax, definition};
+use towpath_sql::{Deletes, Dialect, Pool, References, Session, Settings, Snapshot, Syntax, definition};
 
 use crate::client::Client;
 use crate::{catalog, split, types};
@@ -49,6 +49,11 @@ impl Dialect for MySql {
         times_are_text: false,
         transactional_ddl: false,
         clustered: true,
+        settings: Some(Settings {
+            own: crate::client::SETTINGS,
+            servers_zone: "SET time_zone = DEFAULT",
+            time_types: ["datetime(6)", "timestamp(6)"],
+        }),
     };
 
     fn connect(&self, _for_writing: bool) -> Result<Client> {
@@ -61,6 +66,15 @@ impl Dialect for MySql {
 
     fn describe(&self, client: &mut Client, name: &TableName) -> Result<Option<Table>> {
         catalog::describe(client, name)
+    }
+
+    fn describe_query(&self, client: &mut Client, query: &str) -> Result<Vec<Column>> {
+        let columns = client.result_columns(query)?;
+        Ok(columns.iter().map(|own| types::column(&own.name, &own.declaration(), true, client.is_mariadb)).collect())
+    }
+
+    fn select_from_query(query: &str, given: &[Column], wanted: &[(usize, &Column)]) -> String {
+        crate::query::select(query, given, wanted)
     }
 
     fn references(&self, client: &mut Client, name: &TableName) -> Result<References> {

@@ -11,15 +11,21 @@ mod dialect;
 mod load;
 mod login;
 mod packets;
+mod query;
 mod split;
 mod triggers;
-mod types;
+pub mod types;
 
-use towpath_core::{Connector, Result};
+use towpath_core::{Connector, DatabaseOptions, Result};
 use towpath_sql::Database;
 use towpath_sql::net::Address;
 
-pub fn open(url: &str) -> Result<Box<dyn Connector>> {
-    let address = Address::parse(url, 3306, "root", "MYSQL_PWD")?;
-    Ok(Box::new(Database::new(dialect::MySql { address, collations: Default::default() })))
+pub use binlog::tail;
+
+fn dialect(url: &str) -> Result<dialect::MySql> {
+    Ok(dialect::MySql { address: Address::parse(url, 3306, "root", "MYSQL_PWD")?, collations: Default::default() })
+}
+
+pub fn open(url: &str, options: DatabaseOptions) -> Result<Box<dyn Connector>> {
+    Ok(Box::new(Database::new(dialect(url)?, options)))
 }

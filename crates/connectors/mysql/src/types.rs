@@ -33,6 +33,20 @@ pub fn type_name(column: &Column) -> &str {
     first_word(own(column))
 }
 
+pub fn is_geometry(column: &Column) -> bool {
+    GEOMETRY.contains(&type_name(column))
+}
+
+/// MariaDB's JSON, which its log has as any other text.
+pub fn is_text_json(column: &Column) -> bool {
+    type_name(column) == "json" && !column.limits.machine_numbers
+}
+
+/// The column's type in MySQL's words, with no collation. Empty if it is another system's.
+pub fn declared_type(column: &Column) -> &str {
+    split_collation(own(column)).0
+}
+
 pub fn is_unsigned(column: &Column) -> bool {
     own(column).contains(" unsigned")
 }

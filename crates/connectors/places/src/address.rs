@@ -11,7 +11,7 @@ const SCHEMES: [(&str, u16, &[&str]); 5] = [
     ("ftps", 21, &["sslrootcert"]),
     ("sftp", 22, &["key", "known_hosts", "host_key"]),
     ("s3", 0, &["endpoint", "region", "credentials", "style"]),
-    ("hdfs", 0, &[]),
+    ("hdfs", 0, &["namenodes"]),
 ];
 
 /// A server, and how to log in to it. It is displayed without its password.

@@ -46,7 +46,17 @@ fn stamp(file: &FileStatus) -> Option<Stamp> {
 
 impl Hdfs {
     pub fn connect(address: &Address) -> Result<Self> {
-        let builder = ClientBuilder::new().with_url(address.to_string());
+        let (service, nodes) = (
+            &address.host,
+            Vec::from_iter(address.parameter("namenodes").into_iter().flat_map(|nodes| nodes.split(','))),
+        );
+        let names: Vec<_> = (0..nodes.len()).map(|at| format!("node{at}")).collect();
+        let each = names
+            .iter()
+            .zip(&nodes)
+            .map(|(name, node)| (format!("dfs.namenode.rpc-address.{service}.{name}"), node.to_string()));
+        let all = (!nodes.is_empty()).then(|| (format!("dfs.ha.namenodes.{service}"), names.join(",")));
+        let builder = ClientBuilder::new().with_url(address.to_string()).with_config(each.chain(all));
         if address.user.is_empty() { builder } else { builder.with_user(&address.user) }
             .build()
             .map(Self)

@@ -60,6 +60,13 @@ pub fn describe(client: &mut Client, name: &TableName) -> Result<Option<Table>> 
     Ok(Some(table))
 }
 
+pub fn describe_query(client: &mut Client, query: &str) -> Result<Vec<Column>> {
+    let columns = client.result_columns(&format!("SELECT * FROM ({query}) q LIMIT 0"))?;
+    let types: Vec<_> = columns.iter().map(|(_, oid, modifier)| format!("format_type({oid}, {modifier})")).collect();
+    let declarations = client.query(&format!("SELECT {}", types.join(", ")))?.concat();
+    Ok(columns.iter().zip(declarations).map(|((name, ..), declared)| types::column(name, &declared, true)).collect())
+}
+
 /// The type under a domain, and under any domain that it is built on.
 pub fn base_type(client: &mut Client, domain_oid: &str) -> Result<String> {
     let sql = format!(

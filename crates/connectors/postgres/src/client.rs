@@ -11,7 +11,7 @@ use crate::{encode, login};
 
 /// Nothing that is read or written may depend on the server's or the role's settings. Only staging tables
 /// are written outside a transaction, and the commit that publishes them flushes all that came before it.
-const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; \
+pub const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; \
     SET extra_float_digits = 3; SET standard_conforming_strings = on; SET bytea_output = 'hex'; \
     SET synchronize_seqscans = off; SET synchronous_commit = off; SET jit = off; SET client_min_messages = error";
 
@@ -122,6 +122,25 @@ impl Client {
         self.out.clear();
         self.put_message(b'c', |_| ());
         self.exchange(|_, _| Ok(()))
+    }
+
+    /// The name, the type's OID and its modifier for each column of a query's result.
+    pub fn result_columns(&mut self, sql: &str) -> Result<Vec<(String, u32, i32)>> {
+        let mut columns = Vec::new();
+        self.put_query(sql);
+        self.exchange(|tag, body| {
+            let mut rest = body.get(2..).filter(|_| tag == b'T').unwrap_or_default();
+            while let Some(end) = rest.iter().position(|&byte| byte == 0)
+                && let Some(([.., a, b, c, d, _, _, e, f, g, h, _, _], next)) =
+                    rest[end + 1..].split_first_chunk::<18>()
+            {
+                let name = String::from_utf8_lossy(&rest[..end]).into_owned();
+                columns.push((name, u32::from_be_bytes([*a, *b, *c, *d]), i32::from_be_bytes([*e, *f, *g, *h])));
+                rest = next;
+            }
+            Ok(())
+        })?;
+        Ok(columns)
     }
 
     fn put_message(&mut self, tag: u8, write: impl FnOnce(&mut Vec<u8>)) {

@@ -1,6 +1,6 @@
 use towpath_core::{Alteration, Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type};
 use towpath_sql::net::Address;
-use towpath_sql::{Deletes, Dialect, Pool, References, Session, Snapshot, Syntax, definition, ranges};
+use towpath_sql::{Deletes, Dialect, Pool, References, Session, Settings, Snapshot, Syntax, definition, ranges};
 
 use crate::client::Client;
 use crate::{catalog, types};
@@ -37,6 +37,11 @@ impl Dialect for Postgres {
         times_are_text: false,
         transactional_ddl: true,
         clustered: false,
+        settings: Some(Settings {
+            own: crate::client::SETTINGS,
+            servers_zone: "RESET TimeZone",
+            time_types: ["timestamp without time zone", "timestamp with time zone"],
+        }),
     };
 
     fn connect(&self, _for_writing: bool) -> Result<Client> {
@@ -49,6 +54,10 @@ impl Dialect for Postgres {
 
     fn describe(&self, client: &mut Client, name: &TableName) -> Result<Option<Table>> {
         catalog::describe(client, name)
+    }
+
+    fn describe_query(&self, client: &mut Client, query: &str) -> Result<Vec<Column>> {
+        catalog::describe_query(client, query)
     }
 
     fn references(&self, client: &mut Client, name: &TableName) -> Result<References> {

@@ -11,10 +11,13 @@ mod replication;
 mod triggers;
 mod types;
 
-use towpath_core::{Connector, Result};
+use towpath_core::{Connector, DatabaseOptions, Result};
 use towpath_sql::Database;
 use towpath_sql::net::Address;
 
-pub fn open(url: &str) -> Result<Box<dyn Connector>> {
-    Ok(Box::new(Database::new(dialect::Postgres { address: Address::parse(url, 5432, "postgres", "PGPASSWORD")? })))
+pub fn open(url: &str, options: DatabaseOptions) -> Result<Box<dyn Connector>> {
+    Ok(Box::new(Database::new(
+        dialect::Postgres { address: Address::parse(url, 5432, "postgres", "PGPASSWORD")? },
+        options,
+    )))
 }

@@ -1,18 +1,19 @@
 use towpath_core::{
-    Capturable, Log, LogKind, Owner, Result, Scan, ScanRequest, Source, Table, TableName, Target, Transaction,
+    Capturable, DatabaseOptions, Log, LogKind, Owner, Result, Scan, ScanRequest, Source, Table, TableName, Target,
+    Transaction,
 };
 
 use crate::capture::TriggerLog;
 use crate::scan::SqlScan;
 use crate::transaction::SqlTransaction;
-use crate::{Capturing, Dialect, Pool, Session, checkpoints};
+use crate::{Capturing, Dialect, Pool, Session, checkpoints, view};
 
 pub struct Database<D: Dialect>(pub(crate) Pool<D>);
 
 impl<D: Dialect> Database<D> {
     /// Connects to nothing until it is used.
-    pub fn new(dialect: D) -> Self {
-        Self(Pool::new(dialect))
+    pub fn new(dialect: D, options: DatabaseOptions) -> Self {
+        Self(Pool::new(dialect, options))
     }
 }
 
@@ -22,7 +23,10 @@ impl<D: Capturing> Source for Database<D> {
     }
 
     fn describe(&self, name: &TableName) -> Result<Option<Table>> {
-        self.0.dialect.describe(&mut *self.0.lease()?, name)
+        match view::find(&self.0, name) {
+            Some(own) => Ok(Some(view::Described::new(&self.0, name, own)?.table)),
+            None => self.0.dialect.describe(&mut *self.0.lease()?, name),
+        }
     }
 
     fn scan(&self, request: ScanRequest) -> Result<Box<dyn Scan + '_>> {
@@ -60,6 +64,10 @@ impl<D: Dialect> Target for Database<D> {
 
     fn index(&self, name: &TableName, columns: &[String]) -> Result<()> {
         crate::indexes::ensure(&self.0, name, columns)
+    }
+
+    fn execute(&self, statements: &[String]) -> Result<()> {
+        self.0.as_user(&mut *self.0.dedicate()?, |session| crate::pool::run_all(session, statements))
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

@@ -1,5 +1,5 @@
 use arrow::array::RecordBatch;
-use towpath_core::{Alteration, Column, Emit, FileLock, Native, Result, ScanRequest, Table, TableName};
+use towpath_core::{Alteration, Column, Emit, FileLock, Native, Result, ScanRequest, Table, TableName, Type};
 
 use crate::{Lease, Pool};
 
@@ -71,6 +71,17 @@ pub struct Syntax {
     pub transactional_ddl: bool,
     /// Rows are stored in key order, so the key is declared before they load and not after.
     pub clustered: bool,
+    /// `None` if a session has no time zone.
+    pub settings: Option<Settings>,
+}
+
+pub struct Settings {
+    /// Makes what we read and write independent of the server's settings.
+    pub own: &'static str,
+    /// Gives a session the time zone that any other client has.
+    pub servers_zone: &'static str,
+    /// The declarations of a time with no zone, and of an instant.
+    pub time_types: [&'static str; 2],
 }
 
 /// How the rows that another table names are deleted, without a walk through all the others.
@@ -112,6 +123,18 @@ pub trait Dialect: Send + Sync + Sized {
     fn tables(&self, session: &mut Self::Session, schema: Option<&str>) -> Result<Vec<String>>;
 
     fn describe(&self, session: &mut Self::Session, name: &TableName) -> Result<Option<Table>>;
+
+    /// The columns of a user's query, which is not run.
+    fn describe_query(&self, session: &mut Self::Session, query: &str) -> Result<Vec<Column>>;
+
+    /// Selects the `wanted` ones of that query's columns, by their positions, in a session of any time zone. An instant
+    /// that is wanted with no zone is on the session's clock.
+    fn select_from_query(query: &str, given: &[Column], wanted: &[(usize, &Column)]) -> String {
+        crate::view::over_numbered::<Self>(query, given.len(), wanted, |at, column| match (given[at].ty, column.ty) {
+            (Type::Instant, Type::Timestamp) => format!("CAST({} AS timestamp)", Self::quote(&column.name)),
+            _ => Self::select(column),
+        })
+    }
 
     fn references(&self, session: &mut Self::Session, name: &TableName) -> Result<References>;
 

@@ -14,10 +14,13 @@ mod stage;
 mod statements;
 pub mod tabbed;
 mod transaction;
+pub mod view;
 
 pub use capture::{Capturing, ChangeTable, Triggers, has_same_columns, read_notes, write_notes};
 pub use database::Database;
-pub use dialect::{Deletes, Dialect, References, Row, Session, Snapshot, Syntax, arguments, declared, definition};
+pub use dialect::{
+    Deletes, Dialect, References, Row, Session, Settings, Snapshot, Syntax, arguments, declared, definition,
+};
 pub use pool::{Lease, Pool};
 pub use publish::create_table;
 pub use scan::{ranges, select};

@@ -36,10 +36,16 @@ impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
                     (column.ty, column.limits) = (Type::Text, Limits::default());
                 }
             }
+            let is_local = transaction.pool.options.local_times && write.existing.is_some();
+            let leaves_times = is_local && leave_times_to_server::<D>(&mut layout, &write.table);
             let staging = transaction.new_staging(&layout.name);
             let becomes_target = write.existing.is_none() && !D::SYNTAX.stages_privately;
             let create = if becomes_target { "CREATE TABLE" } else { D::SYNTAX.create_scratch };
-            let like = write.existing.as_ref().and_then(|existing| D::create_like(&staging, existing, &layout));
+            let like = write
+                .existing
+                .as_ref()
+                .filter(|_| !leaves_times)
+                .and_then(|existing| D::create_like(&staging, existing, &layout));
             session
                 .execute(&like.unwrap_or_else(|| create_table::<D>(create, &staging, &layout, D::SYNTAX.clustered)))?;
             Ok(Self { transaction, write, layout, staging, order: InOrder::default(), removals: Mutex::default() })
@@ -64,6 +70,21 @@ impl<'a, 'p, D: Dialect> SqlStage<'a, 'p, D> {
             done => done,
         }
     }
+}
+
+/// Stages a time as it comes where only one side has a zone, so that the server converts it. Says whether any is.
+fn leave_times_to_server<D: Dialect>(layout: &mut Table, incoming: &Table) -> bool {
+    let Some([zoneless, instant]) = D::SYNTAX.settings.map(|settings| settings.time_types) else { return false };
+    let mut has_any = false;
+    for (column, incoming) in layout.columns.iter_mut().zip(&incoming.columns) {
+        let (ty, declaration) = match (incoming.ty, column.ty) {
+            (Type::Timestamp | Type::Date | Type::Text, Type::Instant) => (Type::Timestamp, zoneless),
+            (Type::Instant, Type::Timestamp) => (Type::Instant, instant),
+            _ => continue,
+        };
+        (*column, has_any) = (crate::declared::<D>(Column { ty, ..column.clone() }, declaration), true);
+    }
+    has_any
 }
 
 pub fn check_names<D: Dialect>(table: &Table) -> Result<()> {

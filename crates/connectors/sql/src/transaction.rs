@@ -26,6 +26,8 @@ pub struct SqlTransaction<'a, D: Dialect> {
     stagings: Mutex<HashSet<TableName>>,
     pub sealed: Mutex<Vec<Sealed>>,
     memo: Mutex<Option<Memo>>,
+    /// The user's statements that the commit starts with.
+    preceding: Mutex<Vec<String>>,
 }
 
 fn staging_prefix(name: &TableName) -> String {
@@ -34,8 +36,8 @@ fn staging_prefix(name: &TableName) -> String {
 
 impl<'a, D: Dialect> SqlTransaction<'a, D> {
     pub fn begin(pool: &'a Pool<D>) -> Result<Self> {
-        let (claims, listings, stagings, sealed, memo) = Default::default();
-        Ok(Self { pool, keeper: Mutex::new(pool.dedicate()?), claims, listings, stagings, sealed, memo })
+        let (claims, listings, stagings, sealed, memo, preceding) = Default::default();
+        Ok(Self { pool, keeper: Mutex::new(pool.dedicate()?), claims, listings, stagings, sealed, memo, preceding })
     }
 
     /// Runs `work` on a session that can see the staging tables.
@@ -86,7 +88,14 @@ impl<'a, D: Dialect> SqlTransaction<'a, D> {
         let mut attempt = |updating| {
             session.execute(D::SYNTAX.begin)?;
             memo.map(|memo| checkpoints::replace_memo::<D>(session, memo)).transpose()?;
-            publish::apply::<D>(session, tables, updating).inspect_err(|_| _ = session.reset())
+            let preceding = self.preceding.lock();
+            if is_first && !preceding.is_empty() {
+                self.pool.as_user(session, |session| crate::pool::run_all(session, &preceding))?;
+            }
+            let apply = |session: &mut D::Session| publish::apply::<D>(session, tables, updating);
+            let applied =
+                if self.pool.options.local_times { self.pool.in_servers_zone(session, apply) } else { apply(session) };
+            applied.inspect_err(|_| _ = session.reset())
         };
         let applied = match attempt(Updating::InPlace) {
             Err(error)
@@ -165,6 +174,11 @@ impl<D: Dialect> Transaction for SqlTransaction<'_, D> {
 
     fn keep_memo(&self, memo: Memo) {
         *self.memo.lock() = Some(memo);
+    }
+
+    fn precede(&self, statements: &[String]) -> Result<()> {
+        self.preceding.lock().extend_from_slice(statements);
+        Ok(())
     }
 
     fn stage(&self, write: Write) -> Result<Box<dyn Stage + '_>> {

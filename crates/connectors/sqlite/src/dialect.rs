@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use towpath_core::{Alteration, Column, Error, FileLock, Result, ScanRequest, Table, TableName, Type, names};
+use towpath_sql::view::VIEW;
 use towpath_sql::{Deletes, Dialect, Pool, References, Session, Snapshot, Syntax};
 
 use crate::session::File;
@@ -36,6 +37,7 @@ impl Dialect for Sqlite {
         times_are_text: true,
         transactional_ddl: true,
         clustered: true,
+        settings: None,
     };
 
     fn connect(&self, for_writing: bool) -> Result<File> {
@@ -80,6 +82,13 @@ impl Dialect for Sqlite {
         key.sort();
         table.key = key.into_iter().map(|(_, name)| name).collect();
         Ok((!table.columns.is_empty()).then_some(table))
+    }
+
+    fn describe_query(&self, file: &mut File, query: &str) -> Result<Vec<Column>> {
+        file.execute(&format!("CREATE TEMP VIEW {VIEW} AS {query}"))?;
+        let described = self.describe(file, &TableName::bare(VIEW));
+        file.execute(&format!("DROP VIEW {VIEW}"))?;
+        Ok(described?.unwrap_or_default().columns)
     }
 
     /// Our connections leave foreign keys unenforced, so they set no order and cascade nowhere.

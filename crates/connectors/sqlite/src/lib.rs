@@ -8,9 +8,9 @@ mod types;
 
 use std::path::PathBuf;
 
-use towpath_core::Connector;
+use towpath_core::{Connector, DatabaseOptions};
 use towpath_sql::Database;
 
-pub fn open(path: PathBuf) -> Box<dyn Connector> {
-    Box::new(Database::new(dialect::Sqlite { path }))
+pub fn open(path: PathBuf, options: DatabaseOptions) -> Box<dyn Connector> {
+    Box::new(Database::new(dialect::Sqlite { path }, options))
 }

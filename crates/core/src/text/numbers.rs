@@ -268,6 +268,25 @@ pub fn write_float<F: Float>(value: F, out: &mut Vec<u8>) {
     }
 }
 
+/// As Java prints a finite float: `1.0`, `0.001`, `1.0E-4`, `1.0E7`.
+pub fn write_java_float<F: Float>(value: F, out: &mut Vec<u8>) {
+    let mut buffer = ryu::Buffer::new();
+    let text = buffer.format(value);
+    let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
+    let (mantissa, exponent) = unsigned.split_once('e').unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole, fraction].concat();
+    let significant = digits.trim_matches('0');
+    let zeros = digits.len() - digits.trim_start_matches('0').len();
+    let power = exponent.parse().unwrap_or(0) + whole.len() as i32 - 1 - zeros as i32;
+    match significant.split_at_checked(1) {
+        Some((first, rest)) if !(-3..7).contains(&power) => {
+            out.extend(format!("{sign}{first}.{rest:0<1}E{power}").bytes())
+        }
+        _ => write_float(value, out),
+    }
+}
+
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = match u64::try_from(unscaled.unsigned_abs()) {

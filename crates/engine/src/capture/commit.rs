@@ -82,6 +82,7 @@ impl Tap<'_> {
 
     /// Has the state say that a member's table has had the load after `follows`.
     pub fn advance(&mut self, at: usize, follows: u64, is_whole: bool) {
+        let is_whole = is_whole || self.run.flow.follows_topics();
         let membership = self.membership(at);
         membership.load = follows + 1;
         if is_whole {
@@ -158,7 +159,7 @@ impl Tap<'_> {
             is_key_sure,
             removals,
             folded,
-            partition_by: if let Load::Changelog(day) = &run.flow.strategy.load { day.clone() } else { None },
+            partition_by: run.flow.day_column(),
             stamps,
             state: Some(state),
             follows_load: Some(checkpoint.load),
@@ -208,7 +209,10 @@ impl Tap<'_> {
 
     fn first_table_state(&self, at: usize, exists: bool) -> Result<TableState> {
         let target = self.target_reader(at, &Table::default());
-        let mut state = TableState { had_rows: exists && target.has_rows()?, ..TableState::default() };
+        let mut state = TableState {
+            had_rows: exists && (self.run.flow.keeps_messages() || target.has_rows()?),
+            ..TableState::default()
+        };
         if state.had_rows && matches!(self.run.flow.strategy.load, Load::Changelog(_)) {
             let numbers = target.all_versions(Request::of([SEQ]))?;
             for batch in numbers.batches() {

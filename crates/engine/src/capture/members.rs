@@ -226,7 +226,13 @@ impl Tap<'_> {
         let Member { name, label, target, state, .. } = &mut self.members[at];
         (*state, self.followed) = (None, None);
         let life = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
-        let membership = Membership { name: name.clone(), target: target.clone(), life, ..Membership::default() };
+        let membership = Membership {
+            name: name.clone(),
+            target: target.clone(),
+            life,
+            is_at_start: self.run.flow.follows_topics(),
+            ..Membership::default()
+        };
         self.state.members.entry(label.clone()).and_modify(|own| *own = membership.clone()).or_insert(membership)
     }
 
@@ -246,7 +252,12 @@ impl Tap<'_> {
 
     /// What the user has asked of a member's snapshot, until a part of it is committed.
     pub fn renewal(&self, at: usize) -> Option<Renewal> {
-        self.state.members.get(&self.members[at].label)?.renewal.clone().filter(|_| self.members[at].state.is_none())
+        self.state
+            .members
+            .get(&self.members[at].label)?
+            .renewal
+            .clone()
+            .filter(|_| self.members[at].state.is_none() || self.run.flow.follows_topics())
     }
 
     pub fn membership(&mut self, at: usize) -> &mut Membership {
@@ -283,7 +294,8 @@ impl Tap<'_> {
 
     /// Why a member that has had its snapshot must be read again.
     pub fn staleness(&self, at: usize) -> Option<String> {
-        let (member, state) = (&self.members[at], self.members[at].state.as_ref()?);
+        let (member, state) =
+            (&self.members[at], self.members[at].state.as_ref().filter(|_| !self.run.flow.follows_topics())?);
         let is_changed = (state.recipe != self.recipe()).then(|| "the flow has changed".to_owned());
         let is_gone = member.source.is_none().then(|| "it is gone".to_owned());
         state.stale.clone().or_else(|| self.state.members.get(&member.label)?.stale.clone()).or(is_changed).or(is_gone)

@@ -259,6 +259,9 @@ impl<'a> Run<'a> {
                 run.totals.take().reports().into_iter().for_each(|report| self.totals.borrow_mut().add(report));
             }
             self.refresh.take();
+            if self.flow.follows_topics() && !self.is_following && taps.iter().all(|tap| tap.members.is_empty()) {
+                self.watcher.tell(&self.flow.name, &format!("{} has had no message yet", self.flow.source_label()));
+            }
             if !self.watcher.is_stopping() {
                 self.tend(basis.filter(|_| taps.iter().all(Tap::has_all)))?;
             }
@@ -276,7 +279,7 @@ impl<'a> Run<'a> {
     fn interval(&self, last_round: Duration) -> Duration {
         let least = Duration::from_millis(match self.flow.capture {
             Capture::Diff | Capture::Full => 10_000,
-            _ if self.target.system().is_none() => 2000,
+            _ if self.target.system().is_none() && !self.flow.writes_topics() => 2000,
             Capture::Log { .. } => 100,
             _ => 1000,
         });

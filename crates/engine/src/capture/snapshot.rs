@@ -283,7 +283,9 @@ impl Tap<'_> {
 
     /// A server's log may lack an update's earlier values, and then only a position tells a change from its twin.
     fn needs_seen_until(&self) -> bool {
-        self.counts_changes() && self.run.flow.capture.log_kind() == Some(LogKind::Server)
+        self.counts_changes()
+            && !self.run.flow.writes_topics()
+            && self.run.flow.capture.log_kind() == Some(LogKind::Server)
     }
 
     fn seen_until(&mut self) -> Result<Option<Position>> {

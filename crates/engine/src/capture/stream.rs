@@ -1,10 +1,12 @@
 //! Catches up with a log. Each commit of the target holds whole transactions of the source.
 
 use towpath_capture::{
-    Capture, Filling, Reader, Window, complete_removals, drop_seen, is_out_of_order, lacks_keys, moves_keys, spell_out,
-    takes_held_key, without_echoes, without_removals,
+    Capture, Filling, Reader, Window, complete_removals, drop_seen, fill_from_target, is_out_of_order, lacks_keys,
+    moves_keys, spell_out, takes_held_key, without_echoes, without_removals,
 };
-use towpath_core::{Followed, Position, Result, Spool, failpoint};
+use towpath_core::{Error, Followed, Position, Result, Spool, failpoint};
+
+use towpath_deliver::Missing;
 
 use super::commit::{Output, Payload};
 use super::tap::Tap;
@@ -54,7 +56,7 @@ impl Tap<'_> {
             if self.run.watcher.is_stopping() {
                 return Ok(false);
             }
-            if is_caught_up {
+            if is_caught_up || self.log.as_ref().is_some_and(|log| log.has_met_tables()) {
                 break;
             }
         }
@@ -138,9 +140,19 @@ impl Tap<'_> {
             return Ok(None);
         };
         window.state.followed.iter_mut().for_each(|followed| followed.position = position.max(followed.position));
+        window.state.stale.take_if(|_| self.run.flow.follows_topics());
         let (changes, replaces) = self
             .complete(at, changes, &mut window, is_handing_over)
             .map_err(|error| error.about(&self.members[at].label))?;
+        if let Some(why) =
+            window.state.stale.take_if(|_| self.run.flow.follows_topics()).filter(|_| !self.run.options.force)
+        {
+            return Err(Error::failed(format!(
+                "{}: {why}, and a topic has no table that could be read again",
+                self.members[at].label
+            ))
+            .hint("--force goes on without that"));
+        }
         self.run.engine.refuse_unlike_tables(self.run.flow)?;
         let changes = without_echoes(changes, &echoes.commits)?;
         Ok(Some(Output {
@@ -183,7 +195,11 @@ impl Tap<'_> {
             window.doubt("rows have changed their keys during the snapshot");
         }
         let target = self.target_reader(at, changes.table());
-        if let Some(source) = member.source.as_ref().filter(|_| has_key && changes.has_absent()) {
+        if self.run.flow.follows_topics() && has_key && has_rows {
+            changes = fill_from_target(changes, &target)?;
+        } else if let Some(source) =
+            member.source.as_ref().filter(|_| has_key && changes.has_absent() && !self.run.flow.follows_topics())
+        {
             let input = self.input(at)?;
             let filling = Filling {
                 target: has_rows.then_some(&target),
@@ -215,6 +231,13 @@ impl Tap<'_> {
                 (changes, replaces) = (changes.map(|first, batch| batch.keep(|row| first + row as u64 >= last))?, true)
             }
             Some(_) if !self.run.flow.sees_deletes() => {}
+            Some(_) if self.run.flow.writes_topics() && self.run.flow.strategy.missing == Missing::Keep => {}
+            Some(_) if self.run.flow.writes_topics() => {
+                return Err(Error::failed(
+                    "rows have gone with a TRUNCATE or with their parent, and no message can tell which",
+                )
+                .hint("`missing: keep` sends nothing for such rows, as Maxwell and Debezium do"));
+            }
             Some(_) if has_key && has_rows => changes = spell_out(changes, &erasures, &target)?,
             Some(_) => window.doubt("rows have gone with a TRUNCATE or with their parent"),
             None => {}
@@ -226,7 +249,7 @@ impl Tap<'_> {
             changes = self.select(at, changes, Scope::Part(None))?;
         }
         let target = self.target_reader(at, changes.table());
-        if is_handing_over && has_key && self.counts_changes() {
+        if is_handing_over && has_key && self.counts_changes() && !self.run.flow.writes_topics() {
             let (count, have) = (changes.rows(), target.table());
             changes = drop_seen(changes, window.state.seen_until, &target)?;
             if changes.rows() < count && changes.table().column_names().any(|name| have.position(name).is_none()) {

@@ -84,6 +84,14 @@ impl<'a> Tap<'a> {
             next_save: now,
         };
         tap.open_log()?;
+        let cursor = tap
+            .state
+            .cursor
+            .clone()
+            .filter(|_| tap.state.capture == run.flow.capture.to_string() && !tap.is_replayed());
+        if let Some(log) = &mut tap.log {
+            log.recall(cursor.as_ref(), run.options.force)?;
+        }
         let consumes = tap.log.as_ref().map_or(matches!(run.flow.capture, Capture::Flag { .. }), |log| log.consumes());
         tap.is_at_home = !consumes || tap.state.home == first.home;
         tap.state.home = first.home;
@@ -96,7 +104,8 @@ impl<'a> Tap<'a> {
         if tap.state.outward_life != *run.outward_life.borrow() {
             run.refresh.replace(Refresh::All);
         }
-        let is_refreshed = run.refresh.borrow().is_for_all();
+        let is_refreshed =
+            if run.flow.follows_topics() { tap.is_replayed() } else { run.refresh.borrow().is_for_all() };
         if !tap.is_at_home && !run.options.force {
             if !is_refreshed {
                 return Err(Error::failed(format!(
@@ -120,7 +129,9 @@ impl<'a> Tap<'a> {
         tap.check()?;
         if is_refreshed {
             // A history keeps what the log still has. Whatever keeps that from being read is why it is refreshed.
-            let keeps_changes = run.flow.strategy.load != Load::Upsert && *run.refresh.borrow() == Refresh::All;
+            let keeps_changes = run.flow.strategy.load != Load::Upsert
+                && !run.flow.follows_topics()
+                && *run.refresh.borrow() == Refresh::All;
             if keeps_changes && tap.state.cursor.is_some() && tap.resume().and_then(|()| tap.catch_up()).is_err() {
                 run.tables.borrow_mut().retain(|name, _| tap.members.iter().all(|member| member.target != *name));
                 tap.saved = stored_state(&*run.target, &tap.name)?;
@@ -134,6 +145,14 @@ impl<'a> Tap<'a> {
         }
         tap.join_marks()?;
         Ok(tap)
+    }
+
+    /// Whether a refresh has its topics read from their start. A history would get their changes twice.
+    fn is_replayed(&self) -> bool {
+        let (flow, refresh) = (self.run.flow, &*self.run.refresh.borrow());
+        flow.follows_topics()
+            && (*refresh == Refresh::DropHistory
+                || (*refresh == Refresh::All && flow.strategy.keeps_only_the_present()))
     }
 
     pub fn owner(&self) -> Owner {
@@ -174,13 +193,14 @@ impl<'a> Tap<'a> {
         self.state.marks.take_if(|_| self.run.flow.way.is_some());
         self.state.outward_life.clone_from(&self.run.outward_life.borrow());
         let renewal = match *self.run.refresh.borrow() {
+            Refresh::All if self.run.flow.follows_topics() => None,
             Refresh::All => Some(Renewal::Difference),
             Refresh::DropHistory => Some(Renewal::Anew(self.run.name.clone())),
             _ => None,
         };
         for at in 0..self.members.len() {
             let membership = self.rejoin(at);
-            (membership.is_at_start, membership.renewal) = (start.is_some(), renewal.clone());
+            (membership.is_at_start, membership.renewal) = (membership.is_at_start || start.is_some(), renewal.clone());
         }
         self.save()
     }
@@ -211,7 +231,8 @@ impl<'a> Tap<'a> {
             if self.run.watcher.is_stopping() {
                 return Ok(());
             }
-            let is_altered = if self.log.is_some() { self.catch_up()? } else { self.poll(&copied).map(|()| false)? };
+            let is_altered =
+                if self.log.is_some() { self.catch_up_with_all()? } else { self.poll(&copied).map(|()| false)? };
             let is_stale =
                 (0..self.members.len()).any(|at| self.staleness(at).is_some()) && Instant::now() >= self.next_reread;
             if !(is_stale || is_altered) || self.run.watcher.is_stopping() || pass + 1 == MOST_PASSES {
@@ -231,6 +252,18 @@ impl<'a> Tap<'a> {
             self.next_save = Instant::now() + SAVE_EVERY;
         }
         if is_stored { self.save_if_moved() } else { Ok(()) }
+    }
+
+    /// Catches up, and takes on each table that the log meets on the way.
+    fn catch_up_with_all(&mut self) -> Result<bool> {
+        loop {
+            let is_altered = self.catch_up()?;
+            if self.run.watcher.is_stopping() || !self.log.as_ref().is_some_and(|log| log.has_met_tables()) {
+                return Ok(is_altered);
+            }
+            self.discover()?;
+            self.snapshot(false)?;
+        }
     }
 
     /// Whether no table is still to be read again.

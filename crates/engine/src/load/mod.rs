@@ -8,6 +8,7 @@ mod drift;
 mod guards;
 mod held;
 mod journal;
+mod pace;
 mod pump;
 mod rejects;
 mod table;
@@ -89,6 +90,11 @@ impl Engine {
             let declared = jobs.iter().map(|job| job.input.table()).filter(|table| !table.inferred);
             declared.map(|table| Known::all(&table)).collect::<Vec<_>>()
         };
+        let execute = |statements: &[String]| match statements {
+            [] => Ok(()),
+            _ => self.catalog.connector(&flow.to.connection)?.execute(statements),
+        };
+        execute(&flow.hooks.before)?;
         let (mut jobs, mut retries) = (self.jobs(flow, day.date)?, 0..RETRIES);
         let tables = loop {
             let described = columns(&jobs);
@@ -109,6 +115,7 @@ impl Engine {
         if tables.is_empty() {
             return Ok(Loaded::Skipped(NOT_THIS_DATE.to_owned()));
         }
+        execute(&flow.hooks.after).map_err(|error| error.detail("the rows were loaded"))?;
         Ok(Loaded::Tables(tables.into_iter().map(|table| table.report).collect()))
     }
 
@@ -180,6 +187,7 @@ impl Engine {
             return Ok(Vec::new());
         }
         memo.into_iter().for_each(|memo| transaction.keep_memo(memo));
+        (!flow.hooks.clear.is_empty()).then(|| transaction.precede(&flow.hooks.clear)).transpose()?;
         failpoint::reach("staged");
         let applied: HashMap<_, _> = transaction.commit()?.into_iter().collect();
         let tables = pending.iter().zip(staged).filter_map(|((job, (existing, _)), table)| {

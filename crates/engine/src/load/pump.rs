@@ -16,6 +16,7 @@ use super::bad_rows;
 use super::concessions::Concessions;
 use super::held::HeldKeys;
 use super::journal::Journal;
+use super::pace::Pace;
 use super::rejects::Rejects;
 use crate::Meter;
 use crate::input::Pull;
@@ -59,6 +60,7 @@ pub struct Pump<'a, 'r> {
     pub on_error: Severity,
     pub digests: bool,
     pub meter: &'a dyn Meter,
+    pub pace: Pace,
     /// Of the flow's other tables.
     pub failure: &'a Failure,
     pub tally: &'a Tally,
@@ -85,7 +87,9 @@ impl Pump<'_, '_> {
     fn batch(&self, mut changes: Changes, part: &mut dyn Part) -> Result<()> {
         self.failure.check()?;
         let rows = changes.rows.num_rows();
-        self.meter.rows_read(rows as u64);
+        let bytes = changes.bytes();
+        self.pace.wait_for(rows as u64, bytes);
+        self.meter.rows_read(rows as u64, bytes);
         let wanted = self.delivery.shape(&mut changes)?;
         self.tally.read.fetch_add(wanted.as_ref().map_or(rows, BooleanArray::true_count) as u64, Relaxed);
 

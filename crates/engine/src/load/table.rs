@@ -14,6 +14,7 @@ use super::checkpoint::Checkpoint;
 use super::concessions::Concessions;
 use super::drift::{Drifting, is_watched};
 use super::held::HeldKeys;
+use super::pace::Pace;
 use super::pump::{Pump, Tally};
 use super::rejects::{self, Rejects};
 use super::{Committed, Journal, Loading, Subject, bad_rows, beside};
@@ -53,6 +54,7 @@ impl Loading<'_> {
         let has_rejects = job.replayed.is_none() && job.starred().is_none_or(|starred| starred.rejected.is_some());
         let rejects =
             (self.flow.rejects() && has_rejects).then(|| self.transaction.claim(&rejects::table_for(&job.target).name));
+        let workers = workers.min(self.flow.throttle.connections.map_or(usize::MAX, usize::from));
         let staging =
             Staging { loading: self, job, is_bound: binding.is_some(), stored, rejects: rejects.transpose()?, workers };
         let mut concessions = Concessions::default();
@@ -153,6 +155,7 @@ impl Staging<'_> {
                 || loading.always_checkpoints
                 || self.rejects.is_some()
                 || job.cleaning.is_some(),
+            origin: job.origin(loading.flow, &shape),
             ..Write::new(proposed.clone(), existing.cloned(), mode)
         };
         let stage = loading.transaction.stage(write).map_err(in_target)?;
@@ -174,6 +177,7 @@ impl Staging<'_> {
             on_error,
             digests: loading.always_checkpoints,
             meter: &*meter,
+            pace: Pace::new(loading.flow.throttle),
             failure: loading.failure,
             tally: &tally,
         };

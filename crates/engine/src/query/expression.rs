@@ -29,14 +29,20 @@ use crate::input::{Feed, Input};
 use crate::load::refuse_flaws;
 use crate::reader::InputReader;
 
-pub fn pinyin() -> ScalarUDF {
-    let sound = |values: &[ColumnarValue]| {
-        let names = ColumnarValue::values_to_arrays(values)?;
-        let sounds: StringArray =
-            names[0].as_string::<i32>().iter().map(|name| name.map(towpath_clean::pinyin)).collect();
-        Ok(ColumnarValue::Array(Arc::new(sounds)))
+/// The functions that DataFusion lacks.
+pub fn own_functions() -> [ScalarUDF; 2] {
+    let of_text = |name, function: fn(&str) -> String| {
+        let call = move |values: &[ColumnarValue]| {
+            let texts = ColumnarValue::values_to_arrays(values)?;
+            let results: StringArray = texts[0].as_string::<i32>().iter().map(|text| text.map(function)).collect();
+            Ok(ColumnarValue::Array(Arc::new(results)))
+        };
+        create_udf(name, vec![DataType::Utf8], DataType::Utf8, Volatility::Immutable, Arc::new(call))
     };
-    create_udf("pinyin", vec![DataType::Utf8], DataType::Utf8, Volatility::Immutable, Arc::new(sound))
+    [
+        of_text("pinyin", towpath_clean::pinyin),
+        of_text("sha1", |text| hex::encode(<sha1::Sha1 as sha1::Digest>::digest(text))),
+    ]
 }
 
 #[derive(Clone)]

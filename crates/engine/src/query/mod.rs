@@ -74,7 +74,7 @@ impl Query {
             let state = SessionStateBuilder::new_with_default_features().with_config(config).with_runtime_env(runtime);
             let context =
                 SessionContext::new_with_state(state.with_type_planner(Arc::new(exact::Microseconds)).build());
-            context.register_udf(expression::pinyin());
+            expression::own_functions().into_iter().for_each(|function| context.register_udf(function));
             for (reference, shared) in &self.tables {
                 let name = reference.clone().resolve("datafusion", "public");
                 let catalog = context

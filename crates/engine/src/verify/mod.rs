@@ -82,6 +82,11 @@ impl Engine {
         let mut verdicts = Vec::new();
         for flow in order::steps(&self.project, flows)?.iter().map(|step| step.flow.on(date, None)) {
             let flow = &*flow;
+            if flow.follows_topics() || flow.writes_topics() {
+                let error = || Err(Error::usage(format!("`{}` has a topic, which has no table to compare", flow.name)));
+                flows.contains(&flow.name).then(error).unwrap_or(Ok(()))?;
+                continue;
+            }
             let failed = |error: Error| Verdict { problem: Some(error.to_string()), ..Verdict::default() };
             let of_job = |job: &Job| {
                 let verdict = self.verify_live(flow, job, date).unwrap_or_else(failed);

@@ -1,3 +1,4 @@
+mod kafka;
 mod places;
 mod servers;
 
@@ -5,6 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
+pub use kafka::Topic;
 pub use places::Remote;
 pub use servers::{Database, Open, OwnServer, provided};
 
@@ -173,6 +175,21 @@ def query(path, sql):
         );
         assert_eq!(output.code, Some(0), "{}", output.err);
         Some(output.out.trim_end().to_owned())
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Layout {
     pub line_end: u8,
     /// With one, an empty field is the empty string.
     pub null_marker: Option<Vec<u8>>,
+    /// The spaces around a field with no quotes are no part of it.
+    pub trims: bool,
 }
 
 pub enum Cutting {
@@ -58,6 +60,14 @@ impl Cutter<'_> {
             Some(tokens) => tokens.next_record(fields),
             None => self.next_other(fields),
         }?;
+        for field in fields[first..].iter_mut().take_while(|_| self.layout.trims) {
+            let (raw, is_space) = (field.raw(self.bytes), |byte: &&u8| b" \t".contains(byte));
+            if !self.bytes[..field.start as usize].ends_with(b"\"") {
+                let leading = raw.iter().take_while(is_space).count();
+                field.end -= raw[leading..].iter().rev().take_while(is_space).count() as u32;
+                field.start += leading as u32;
+            }
+        }
         if let Some(marker) = &self.layout.null_marker {
             for field in &mut fields[first..] {
                 let is_quoted = || self.bytes[..field.start as usize].ends_with(b"\"");

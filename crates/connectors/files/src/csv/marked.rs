@@ -115,7 +115,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(8);
         for _ in 0..20_000 {
             let marked = Marked { separator: b"||".into(), quotes: random.bool(), escapes: random.bool() };
-            let layout = Layout { cutting: Cutting::Marked(marked), line_end: b'\n', null_marker: None };
+            let layout = Layout { cutting: Cutting::Marked(marked), line_end: b'\n', null_marker: None, trims: false };
             let bytes: Vec<u8> = (0..random.usize(..40)).map(|_| b"aa|||\"\\\n\n"[random.usize(..9)]).collect();
             let mut cutter = layout.cutter(&bytes);
             let ends = std::iter::from_fn(|| cutter.next_record(&mut Vec::new())).map(|record| record.span.end + 1);

@@ -181,7 +181,8 @@ fn choose_layout(
     format: Format,
     options: &FileOptions,
 ) -> Result<(Layout, Option<String>, usize)> {
-    let layout = |cutting| Layout { cutting, line_end, null_marker: None };
+    let layout =
+        |cutting| Layout { cutting, line_end, null_marker: None, trims: options.style == Some(crate::Style::Datax) };
     if format == Format::Fixed {
         return Ok((layout(Cutting::Fixed(Widths::new(options)?)), None, options.widths.as_ref().map_or(0, Vec::len)));
     }
@@ -225,8 +226,12 @@ fn choose_syntax(
     let candidates = separators.iter().map(|&separator| (separator, quotes.unwrap_or(true))).chain(unquoted_tabs);
     let judged = candidates.enumerate().map(|(rank, (separator, quotes))| {
         let syntax = Syntax { separator, line_end, quotes, padded: false };
-        let layout =
-            Layout { cutting: Cutting::Simple(Syntax { padded: true, ..syntax }), line_end, null_marker: None };
+        let layout = Layout {
+            cutting: Cutting::Simple(Syntax { padded: true, ..syntax }),
+            line_end,
+            null_marker: None,
+            trims: false,
+        };
         let rows: Vec<_> = rows(bytes, &layout, is_all).take(JUDGED_RECORDS).collect();
         let mut widths = BTreeMap::<usize, usize>::new();
         rows.iter()

@@ -1,22 +1,20 @@
 //! JSON Lines, an array of objects, or objects one after another. Each object is a row, and what is
 //! nested in it stays JSON. Values are kept as their text until their column's type is known.
 
+mod values;
 mod write;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
-use towpath_core::text::{self, numbers, times};
-use towpath_core::{BatchBuilder, Column, ColumnBuilder, Emit, Error, Flaw, Result, ScanRequest, Table, Type};
+use towpath_core::{BatchBuilder, Column, Emit, Error, Flaw, Result, ScanRequest, Table, Type};
 
-pub use write::Objects;
+pub use crate::text::infer::with_room;
+pub use values::{Members, Typing, parse_object, unquoted};
+pub(crate) use write::Objects;
 
 use crate::FileOptions;
-use crate::text::infer::{Spelling, Widening, number_type, with_room};
+use crate::text::infer::{Spelling, Widening};
 use crate::text::{Records, Sniffed};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,13 +26,11 @@ enum Framing {
 
 struct JsonRecords {
     framing: Framing,
-    spelling: Spelling,
+    typing: Typing,
 }
 
-type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
-
 /// `None` if the sample is too short to hold a record.
-pub fn sniff(sample: &str, is_all: bool, options: &FileOptions) -> Result<Option<Sniffed>> {
+pub(crate) fn sniff(sample: &str, is_all: bool, options: &FileOptions) -> Result<Option<Sniffed>> {
     let start = sample.trim_start();
     let (framing, body) = match start.lines().next() {
         Some(_) if start.starts_with('[') => (Framing::Array, sample.len() - start.len() + 1),
@@ -42,7 +38,7 @@ pub fn sniff(sample: &str, is_all: bool, options: &FileOptions) -> Result<Option
         Some(line) if Framing::Sequence.spans(line.as_bytes()).nth(1).is_some() => (Framing::Sequence, 0),
         _ => (Framing::Lines, 0),
     };
-    let mut records = JsonRecords { framing, spelling: Spelling::default() };
+    let mut records = JsonRecords { framing, typing: Typing::default() };
     let text = &sample[body..];
     let text = if is_all { text } else { &text[..records.whole(text.as_bytes())] };
     if text.is_empty() && !is_all {
@@ -60,14 +56,14 @@ pub fn sniff(sample: &str, is_all: bool, options: &FileOptions) -> Result<Option
         );
     }
     let strings = members.iter().filter_map(|(_, value)| value.strip_prefix('"')?.strip_suffix('"')).map(str::as_bytes);
-    records.spelling.order = Spelling::of(strings, options.date_order, false).order;
+    records.typing.spelling.order = Spelling::of(strings, options.date_order, false).order;
     let (mut types, mut positions) = (Vec::<(&str, Option<Type>)>::new(), HashMap::new());
     for (name, value) in &members {
         let at = *positions.entry(name).or_insert_with(|| {
             types.push((name, None));
             types.len() - 1
         });
-        types[at].1 = types[at].1.into_iter().chain(records.type_of(value)).reduce(Type::widen);
+        types[at].1 = types[at].1.into_iter().chain(records.typing.type_of(value)).reduce(Type::widen);
     }
     let columns = types.into_iter().map(|(name, ty)| Column::new(name, with_room(ty))).collect();
     Ok(Some(Sniffed {
@@ -120,97 +116,6 @@ fn value_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-/// Appends an object's members, or none of them.
-fn parse_object<'a>(text: &'a str, members: &mut Members<'a>) -> Result<(), String> {
-    struct Collect<'a, 'm>(&'m mut Members<'a>);
-
-    #[derive(Deserialize)]
-    struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-    impl<'a> Visitor<'a> for Collect<'a, '_> {
-        type Value = ();
-
-        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-            out.write_str("an object")
-        }
-
-        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-            while let Some((Key(name), value)) = map.next_entry::<Key, &RawValue>()? {
-                self.0.push((name, value.get()));
-            }
-            Ok(())
-        }
-    }
-
-    let (mut parser, before) = (serde_json::Deserializer::from_str(text), members.len());
-    parser.deserialize_map(Collect(members)).and_then(|()| parser.end()).map_err(|error| {
-        members.truncate(before);
-        let message = error.to_string();
-        message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
-    })
-}
-
-/// A string's text, or any other value's spelling. `None` for an escape that is no character.
-#[inline]
-pub fn unquoted(value: &str) -> Option<Cow<'_, str>> {
-    match value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
-        Some(inner) if inner.bytes().fold(false, |has, byte| has | (byte == b'\\')) => {
-            serde_json::from_str(value).ok().map(Cow::Owned)
-        }
-        inner => Some(inner.unwrap_or(value).into()),
-    }
-}
-
-impl JsonRecords {
-    /// `None` for null.
-    fn type_of(&self, value: &str) -> Option<Type> {
-        Some(match value.as_bytes().first()? {
-            b'n' => return None,
-            b't' | b'f' => Type::Bool,
-            b'{' | b'[' => Type::Json,
-            b'"' => unquoted(value)
-                // A string such as 2026.3.4 is as likely a version.
-                .filter(|text| text.as_bytes().get(4) != Some(&b'.') || text.len() >= 10)
-                .and_then(|text| self.spelling.date_type(text.as_bytes()))
-                .unwrap_or(Type::Text),
-            _ => match number_type(value.as_bytes()) {
-                Some(Type::Decimal(19, 0)) => Type::Decimal(20, 0),
-                Some(ty) => ty,
-                None => numbers::parse_float::<f64>(value.as_bytes()).map_or(Type::Numeric, |_| Type::Float64),
-            },
-        })
-    }
-
-    /// Pushes a value, or returns its type if the column cannot hold it.
-    #[inline]
-    fn push(&self, builder: &mut ColumnBuilder, value: &str) -> Result<(), Type> {
-        let (bytes, string) = (value.as_bytes(), || value.as_bytes().strip_prefix(b"\"")?.strip_suffix(b"\""));
-        match builder.ty() {
-            _ if value == "null" => builder.push_null(),
-            Type::Json => builder.push_bytes(bytes),
-            Type::Int64 if let Some(number) = numbers::parse_plain(bytes, 0) => builder.push_i64(number),
-            Type::Decimal(precision, scale)
-                if let Some(number) = numbers::parse_plain_decimal(bytes, precision, scale) =>
-            {
-                builder.push_decimal(number)
-            }
-            Type::Date if let Some(days) = string().and_then(times::parse_iso_date) => builder.push_i32(days),
-            Type::Timestamp if let Some(micros) = string().and_then(times::parse_iso_timestamp) => {
-                builder.push_i64(micros)
-            }
-            Type::Text | Type::Binary => {
-                // A broken escape has no text but its own spelling.
-                text::push(builder, unquoted(value).unwrap_or(value.into()).as_bytes(), None).ok_or(Type::Text)?;
-            }
-            _ => {
-                let found = self.type_of(value).unwrap_or(Type::Text);
-                unquoted(value).and_then(|text| self.spelling.push(builder, text.as_bytes(), found)).ok_or(found)?;
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Records for JsonRecords {
     fn whole(&self, bytes: &[u8]) -> usize {
         match self.framing {
@@ -258,13 +163,13 @@ impl Records for JsonRecords {
                         fault = Some(format!("the object has `{name}` twice"))
                     }
                     None if value != "null" => {
-                        request.findings.revise(Column::new(name, with_room(self.type_of(value))))
+                        request.findings.revise(Column::new(name, with_room(self.typing.type_of(value))))
                     }
                     _ => {}
                 }
             }
             for (at, (builder, value)) in batch.columns.iter_mut().zip(&mut values).enumerate() {
-                if let Err(found) = self.push(builder, value.take().unwrap_or("null")) {
+                if let Err(found) = self.typing.push(builder, value.take().unwrap_or("null")) {
                     widenings[at].ask(&columns[at], found, builder, &request.findings);
                 }
             }

@@ -16,12 +16,12 @@ use towpath_core::{
     failpoint,
 };
 
-use towpath_places::{Expecting, Stamp};
+use towpath_places::{Expecting, Site, Stamp};
 
 pub use output::Output;
 
 use crate::arrival::Flag;
-use crate::{Compression, FileOptions, Files, Format, Kind, memo, source};
+use crate::{Compression, FileOptions, Files, Format, Kind, disk, memo, source};
 
 struct FileTransaction<'a> {
     files: &'a Files,
@@ -80,6 +80,16 @@ impl Files {
         let is_zip = Kind::of(path).compression == Some(Compression::Zip);
         options.format_of(path).or_else(|error| is_zip.then_some(Format::Csv).ok_or(error))
     }
+}
+
+/// Removes the files beside this one whose names match.
+fn remove_others(site: &Site, path: &Path, pattern: &str) -> Result<()> {
+    let (folder, pattern) = (disk::folder_of(path), glob::Pattern::new(pattern).context(|| "`supersedes`")?);
+    let entries = site.list(folder)?.into_iter().flatten().filter(|entry| entry.stamp.is_some());
+    let is_other = |name: &str| !name.starts_with(['.', '_']) && path.file_name() != Some(name.as_ref());
+    entries
+        .filter(|entry| is_other(&entry.name) && pattern.matches(&entry.name))
+        .try_for_each(|entry| site.remove(&folder.join(entry.name)))
 }
 
 impl FileTransaction<'_> {
@@ -154,6 +164,7 @@ impl Transaction for FileTransaction<'_> {
                     flag.iter().try_for_each(|(flag, _)| site.remove(flag))?;
                     site.put(file.file, &path, self.expecting(&path))?;
                     failpoint::reach("after-commit");
+                    options.supersedes.iter().try_for_each(|pattern| remove_others(site, &path, pattern))?;
                     flag.iter().try_for_each(|(flag, text)| site.write(flag, text.as_bytes(), Expecting::Anything))?;
                 }
                 None => match File::open(file.file.path())

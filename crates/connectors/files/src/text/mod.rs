@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::Path;
 
 pub use scan::TextScan;
-use towpath_core::{Context, Emit, Error, Result, ScanRequest, Table};
+use towpath_core::{Context, Emit, Error, Result, ScanRequest, Table, Type};
 pub use write::{Render, TextEncoder};
 
 use crate::{FileOptions, Format, csv, json};
@@ -54,6 +54,9 @@ pub struct Opened {
 }
 
 pub fn open(path: &Path, format: Format, options: &FileOptions) -> Result<Opened> {
+    if options.quote_mark.is_some_and(|mark| mark != '"') || options.line_end.is_some_and(|end| !"\r\n".contains(end)) {
+        return Err(Error::usage("a file with another `quote_mark` or `line_end` can be written, but not read"));
+    }
     let open = || {
         let (mut rest, mut start) =
             (charset::open(path, options.encoding()?, options).context(|| "cannot be read")?, Vec::new());
@@ -73,6 +76,11 @@ pub fn open(path: &Path, format: Format, options: &FileOptions) -> Result<Opened
                 let line = 1 + count_lines(&start[..body], records.line_end());
                 let title = start.drain(..body).take(title).collect();
                 table.inferred = true;
+                table
+                    .columns
+                    .iter_mut()
+                    .filter(|_| options.as_text == Some(true))
+                    .for_each(|column| column.ty = Type::Text);
                 let is_plain = crate::Kind::of(path).compression.is_none() && !format.is_json();
                 let row_bytes = start.len() as u64 / count_lines(&start, records.line_end()).max(1);
                 table.estimated_rows = path

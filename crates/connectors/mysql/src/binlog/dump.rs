@@ -46,6 +46,7 @@ pub struct Raw<'a> {
     pub server: u32,
     /// The position after it.
     pub end: Position,
+    pub length: u32,
     pub body: &'a [u8],
 }
 
@@ -59,6 +60,7 @@ impl<'a> Raw<'a> {
             flags: u16::from_le_bytes([header[17], header[18]]),
             time: word(0),
             server: word(5),
+            length: word(9),
             end,
             body,
         })

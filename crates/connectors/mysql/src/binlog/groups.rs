@@ -8,14 +8,14 @@ use mysql_common::binlog::consts::BinlogVersion;
 use mysql_common::binlog::events::{FormatDescriptionEvent, GtidEvent};
 use mysql_common::io::ParseBuf;
 use towpath_core::text::times;
-use towpath_core::{Commit, Context, Error, Result, Sink};
+use towpath_core::{Commit, Context, Error, Position, Result};
 
 use super::dump::{HEADER_BYTES, Place, Raw};
 use super::gtids::{Gtid, Gtids};
 use super::held::Held;
 use super::server::lost;
 use super::table_map::table_id;
-use super::tables::{self, Tables};
+use super::tables;
 use crate::ddl;
 use crate::packets::{garbled, take_length, take_number};
 
@@ -27,7 +27,29 @@ pub struct Resume {
     pub gtids: Option<Gtids>,
 }
 
+/// What takes the events of the transactions that commit.
+pub trait Player {
+    /// It is given a `MOMENT` before each event, and the `QUERY` of rows where the server logs that.
+    const IS_DETAILED: bool = false;
+
+    /// Takes in a table map, and says whether its table matters.
+    fn meet_map(&mut self, event: &[u8]) -> Result<bool>;
+
+    fn wants(&self, id: u64) -> Result<bool>;
+
+    fn begin(&mut self, _xid: Option<u64>, _thread: Option<u32>, _gtid: Option<&Gtid>) {}
+
+    fn apply(&mut self, kind: u8, body: &[u8], commit: Commit) -> Result<()>;
+
+    fn end(&mut self) {}
+
+    /// An XA transaction has committed that was prepared before the start, so its rows are unknown.
+    fn miss(&mut self, position: Position) -> Result<()>;
+}
+
 pub struct Groups {
+    /// The session that has begun the transaction.
+    thread: Option<u32>,
     /// After the last whole transaction.
     pub resume: Resume,
     held: Held,
@@ -54,6 +76,7 @@ impl Groups {
     pub fn new(resume: Resume) -> Self {
         let (held, gtid, time, xa, prepared) = Default::default();
         Self {
+            thread: None,
             resume,
             held,
             state: State::Between,
@@ -89,22 +112,24 @@ impl Groups {
     }
 
     #[inline]
-    pub fn take(&mut self, raw: &Raw, tables: &mut Tables, each: Sink<'_>) -> Result<()> {
+    pub fn take<P: Player>(&mut self, raw: &Raw, player: &mut P) -> Result<()> {
         let mut body = raw.body;
         match raw.kind {
             19 => {
                 // A table may join between an XA transaction's two steps.
-                if tables.meet_map(body)? || self.xa.is_some() {
+                if player.meet_map(body)? || self.xa.is_some() {
                     self.held.push(tables::MAP, &[body])?;
                 }
             }
             23..=25 | 30..=32 | 39 | 166..=171 => {
-                if self.xa.is_some() || tables.wants(table_id(body).ok_or_else(garbled)?)? {
+                if self.xa.is_some() || player.wants(table_id(body).ok_or_else(garbled)?)? {
+                    self.hold_moment::<P>(raw)?;
                     self.hold_rows(raw.kind, body).ok_or_else(garbled)??;
                 }
             }
-            2 | 18 | 165 => self.take_statement(raw, tables, each)?,
-            16 => self.commit(raw, tables, each)?,
+            29 if P::IS_DETAILED => self.held.push(tables::QUERY, &[body.get(1..).unwrap_or_default()])?,
+            2 | 18 | 165 => self.take_statement(raw, player)?,
+            16 => self.commit(raw, player)?,
             33 | 34 | 42 => {
                 let context = BinlogCtx::new(HEADER_BYTES + body.len(), &self.format, raw.kind);
                 let event: GtidEvent = ParseBuf(body).parse(context).map_err(|_| garbled())?;
@@ -125,13 +150,13 @@ impl Groups {
                 self.xa = (flags & PREPARED_XA != 0).then(Vec::new);
             }
             // XA PREPARE, which may be a commit in one step.
-            38 if body.first() == Some(&1) => self.commit(raw, tables, each)?,
+            38 if body.first() == Some(&1) => self.commit(raw, player)?,
             38 => {
                 let earliest = self.resume.clone();
                 self.prepared.insert(self.xa.take().unwrap_or_default(), (std::mem::take(&mut self.held), earliest));
                 self.end();
             }
-            40 => self.unpack(raw, tables, each)?,
+            40 => self.unpack(raw, player)?,
             26 => return Err(lost("the server has noted that its binlog lacks some changes")),
             // The server's housekeeping, and what only accompanies a statement.
             3..=5 | 9 | 11 | 13..=15 | 17 | 27..=29 | 35..=37 | 41 | 160 | 161 | 163 | 164 => {}
@@ -164,11 +189,28 @@ impl Groups {
         Commit { position: raw.end, time: self.time.unwrap_or(i64::from(raw.time) * times::SECOND) }
     }
 
-    fn commit(&mut self, raw: &Raw, tables: &mut Tables, each: Sink<'_>) -> Result<()> {
+    fn commit<P: Player>(&mut self, raw: &Raw, player: &mut P) -> Result<()> {
         let commit = self.moment(raw);
-        self.held.replay(|kind, body| tables.apply(kind, body, commit, each))?;
+        player.begin(
+            take_number(&mut &*raw.body, 8).filter(|_| raw.kind == 16),
+            self.thread.take(),
+            self.gtid.as_ref(),
+        );
+        self.held.replay(|kind, body| player.apply(kind, body, commit))?;
+        player.end();
         self.end();
         Ok(())
+    }
+
+    /// An event's time, its server and the offset at which it starts.
+    #[inline]
+    fn hold_moment<P: Player>(&mut self, raw: &Raw) -> Result<()> {
+        let start = raw.end.offset.saturating_sub(raw.length.into());
+        if P::IS_DETAILED {
+            self.held.push(tables::MOMENT, &[&raw.time.to_le_bytes(), &raw.server.to_le_bytes(), &start.to_le_bytes()])
+        } else {
+            Ok(())
+        }
     }
 
     /// Holds a row event of any version as its table's number, its flags, and all from the number of columns on.
@@ -194,7 +236,7 @@ impl Groups {
         Some(self.held.push(action, &[start, &rest[..rest.len() - rows.len()], &inflate(rows)?]))
     }
 
-    fn take_statement(&mut self, raw: &Raw, tables: &mut Tables, each: Sink<'_>) -> Result<()> {
+    fn take_statement<P: Player>(&mut self, raw: &Raw, player: &mut P) -> Result<()> {
         let (fixed, rest) = raw.body.split_at_checked(if raw.kind == 18 { 26 } else { 13 }).ok_or_else(garbled)?;
         let (settings, rest) =
             rest.split_at_checked(u16::from_le_bytes([fixed[11], fixed[12]]).into()).ok_or_else(garbled)?;
@@ -204,8 +246,8 @@ impl Groups {
         let savepoint =
             |name: &[u8]| ddl::Tokens(&ddl::tokenize(&String::from_utf8_lossy(name), false)).name().unwrap_or_default();
         match text {
-            b"BEGIN" => self.state = State::Open,
-            b"COMMIT" => self.commit(raw, tables, each)?,
+            b"BEGIN" => (self.state, self.thread) = (State::Open, take_number(&mut &*fixed, 4).map(|id| id as u32)),
+            b"COMMIT" => self.commit(raw, player)?,
             // What a table with no transactions got is logged apart, and committed.
             b"ROLLBACK" => self.end(),
             _ if let Some(name) = text.strip_prefix(b"SAVEPOINT ") => self.held.save(&savepoint(name)),
@@ -221,18 +263,15 @@ impl Groups {
                 match self.prepared.remove(name) {
                     Some((held, _)) => self.held = held,
                     None if self.xa.is_some() => {}
-                    None => tables.doubt_all(
-                        "an XA transaction that was prepared before the flow began has committed",
-                        raw.end,
-                        each,
-                    )?,
+                    None => player.miss(raw.end)?,
                 }
-                self.commit(raw, tables, each)?;
+                self.commit(raw, player)?;
             }
             _ => {
+                self.hold_moment::<P>(raw)?;
                 self.held.push(tables::STATEMENT, &[&session(settings), database, text])?;
                 if self.state != State::Open {
-                    self.commit(raw, tables, each)?;
+                    self.commit(raw, player)?;
                 }
             }
         }
@@ -240,7 +279,7 @@ impl Groups {
     }
 
     /// Takes the events of a transaction that MySQL has compressed. They have no checksums or places of their own.
-    fn unpack(&mut self, raw: &Raw, tables: &mut Tables, each: Sink<'_>) -> Result<()> {
+    fn unpack<P: Player>(&mut self, raw: &Raw, player: &mut P) -> Result<()> {
         let (mut body, mut is_compressed) = (raw.body, true);
         while let field @ 1.. = take_length(&mut body).ok_or_else(garbled)? {
             let value = crate::packets::take_string(&mut body).ok_or_else(garbled)?;
@@ -255,7 +294,7 @@ impl Groups {
             events.read_exact(&mut event).context(doing)?;
             event.resize((take_number(&mut &event[9..], 4).unwrap_or(0) as usize).max(HEADER_BYTES), 0);
             events.read_exact(&mut event[HEADER_BYTES..]).context(doing)?;
-            self.take(&Raw::parse(&event, raw.end).ok_or_else(garbled)?, tables, each)?;
+            self.take(&Raw { length: raw.length, ..Raw::parse(&event, raw.end).ok_or_else(garbled)? }, player)?;
         }
         Ok(())
     }

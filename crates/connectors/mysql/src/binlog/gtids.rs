@@ -19,6 +19,16 @@ pub enum Gtid {
     MariaDb(u32, u32, u64),
 }
 
+impl Display for Gtid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MySql(origin, tag, number) if tag.is_empty() => write!(out, "{origin}:{number}"),
+            Self::MySql(origin, tag, number) => write!(out, "{origin}:{tag}:{number}"),
+            Self::MariaDb(domain, server, number) => write!(out, "{domain}-{server}-{number}"),
+        }
+    }
+}
+
 impl Gtids {
     pub fn parse(text: &str, is_mariadb: bool) -> Option<Self> {
         let mut set = if is_mariadb { Self::MariaDb(BTreeMap::new()) } else { Self::MySql(BTreeMap::new()) };

@@ -11,6 +11,7 @@ mod server;
 mod statements;
 mod table_map;
 mod tables;
+pub mod tail;
 mod tracked;
 mod values;
 
@@ -56,6 +57,23 @@ struct Stream {
 }
 
 impl Stream {
+    /// Gives a player whole transactions, until `head` is reached or it has enough at a position.
+    #[inline]
+    fn play<P: groups::Player>(
+        &mut self,
+        head: Position,
+        player: &mut P,
+        has_enough: impl Fn(&P, Position) -> bool,
+    ) -> Result<()> {
+        while !self.groups.is_between() || (self.position < head && !has_enough(player, self.position)) {
+            self.groups.take(&self.dump.next()?, player)?;
+            if self.groups.is_between() {
+                self.groups.rest_at(&self.dump.place);
+                self.position = self.position.max(self.dump.place.position);
+            }
+        }
+        Ok(())
+    }
     fn cursor(&self) -> Cursor {
         let Resume { place, gtids } = self.groups.earliest();
         let server = if place.position < self.skips_until { String::new() } else { self.server.clone() };
@@ -244,15 +262,9 @@ impl Log for Binlog<'_> {
             tables.tracked.iter().all(|table| table.layout.assumed_until.is_none_or(|until| until <= position))
         };
         tables.rows = 0;
-        while !stream.groups.is_between()
-            || (stream.position < head && (tables.rows < most_rows || !is_sure(tables, stream.position)))
-        {
-            stream.groups.take(&stream.dump.next()?, tables, each)?;
-            if stream.groups.is_between() {
-                stream.groups.rest_at(&stream.dump.place);
-                stream.position = stream.position.max(stream.dump.place.position);
-            }
-        }
+        stream.play(head, &mut (&mut *tables, &mut *each as Sink), |(tables, _), position| {
+            tables.rows >= most_rows && is_sure(tables, position)
+        })?;
         tables.flush(each)?;
         Ok(stream.cursor())
     }

@@ -2,20 +2,27 @@
 
 use towpath_core::{Commit, Event, Position, Result, Sink};
 
+use super::charsets::Charsets;
 use super::layout::Layout;
 use super::server::lost;
 use super::tables::Tables;
-use crate::ddl::{self, Clause, Name, Statement, Tokens};
+use crate::ddl::{self, Clause, Name, Statement, Token, Tokens};
 use crate::packets::garbled;
 
+/// Returns the session's database, the text and its tokens. `held` is whether a backslash escapes, the client's
+/// collation, the database with a NUL after it, and the text.
+pub fn read_statement(held: &[u8], charsets: &mut Charsets) -> Result<(String, String, Vec<Token>)> {
+    let (&[has_escapes, low, high], rest) = held.split_first_chunk().ok_or_else(garbled)?;
+    let (database, text) = rest.split_at(rest.iter().position(|&byte| byte == 0).ok_or_else(garbled)?);
+    let text = charsets.statement(&text[1..], u16::from_le_bytes([low, high]))?;
+    let tokens = ddl::tokenize(&text, has_escapes == 1);
+    Ok((String::from_utf8_lossy(database).into_owned(), text, tokens))
+}
+
 impl Tables<'_> {
-    /// `held` is whether a backslash escapes, the client's collation, the database with a NUL after it, and the text.
     pub fn apply_statement(&mut self, held: &[u8], commit: Commit, each: Sink<'_>) -> Result<()> {
-        let (&[has_escapes, low, high], rest) = held.split_first_chunk().ok_or_else(garbled)?;
-        let (database, text) = rest.split_at(rest.iter().position(|&byte| byte == 0).ok_or_else(garbled)?);
-        let database = self.folded((String::from_utf8_lossy(database).into_owned(), String::new())).0;
-        let tokens =
-            ddl::tokenize(&self.charsets.statement(&text[1..], u16::from_le_bytes([low, high]))?, has_escapes == 1);
+        let (database, _, tokens) = read_statement(held, &mut self.charsets)?;
+        let database = self.folded((database, String::new())).0;
         let (tokens, position) = (Tokens(&tokens), commit.position);
         // The followed tables in whose databases it may work, and of those the ones that it names.
         let is_near = |name: &Name| name.0 == database || tokens.mentions(&name.0);

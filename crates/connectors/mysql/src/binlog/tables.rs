@@ -6,6 +6,7 @@ use towpath_core::{ChangeBuilder, Commit, Error, Event, Followed, Op, Position, 
 use towpath_sql::{Pool, Session};
 
 use super::charsets::Charsets;
+use super::groups::Player;
 use super::layout::Layout;
 use super::table_map::{self, Cell, Rows, Stored, table_id};
 use super::tracked::Tracked;
@@ -23,10 +24,12 @@ pub const UPDATE: u8 = 2;
 pub const PARTIAL_UPDATE: u8 = 3;
 pub const DELETE: u8 = 4;
 pub const STATEMENT: u8 = 5;
+pub const MOMENT: u8 = 6;
+pub const QUERY: u8 = 7;
 
 const NO_FOREIGN_KEY_CHECKS: u8 = 2;
 /// A server that keeps reopening its tables keeps giving them new numbers.
-const MOST_MAPS: usize = 50_000;
+pub const MOST_MAPS: usize = 50_000;
 
 pub struct Tables<'a> {
     pub pool: &'a Pool<MySql>,
@@ -119,10 +122,7 @@ impl<'a> Tables<'a> {
 
     #[inline]
     pub fn wants(&self, id: u64) -> Result<bool> {
-        let map = self.maps.get(&id).ok_or_else(|| {
-            Error::failed("the binlog is being read from the middle of a transaction")
-                .hint("`start` must be a position that SHOW BINARY LOG STATUS gave")
-        })?;
+        let map = self.maps.get(&id).ok_or_else(amid_transaction)?;
         Ok(map.tracked.is_some() || !map.watches.is_empty())
     }
 
@@ -138,15 +138,6 @@ impl<'a> Tables<'a> {
             self.maps.clear();
         }
         self.tracked.iter_mut().enumerate().try_for_each(|(at, table)| table.flush(&mut |event| each(at, event)))
-    }
-
-    #[inline]
-    pub fn apply(&mut self, kind: u8, body: &[u8], commit: Commit, each: Sink<'_>) -> Result<()> {
-        match kind {
-            MAP => self.meet_map(body).map(drop),
-            STATEMENT => self.apply_statement(body, commit, each),
-            _ => self.apply_rows(kind, body, commit, each),
-        }
     }
 
     #[inline]
@@ -215,6 +206,36 @@ impl<'a> Tables<'a> {
             }
         }
         Ok(())
+    }
+}
+
+pub fn amid_transaction() -> Error {
+    Error::failed("the binlog is being read from the middle of a transaction")
+        .hint("the start must be a position that SHOW BINARY LOG STATUS gave")
+}
+
+impl Player for (&mut Tables<'_>, Sink<'_>) {
+    #[inline]
+    fn meet_map(&mut self, event: &[u8]) -> Result<bool> {
+        self.0.meet_map(event)
+    }
+
+    #[inline]
+    fn wants(&self, id: u64) -> Result<bool> {
+        self.0.wants(id)
+    }
+
+    #[inline]
+    fn apply(&mut self, kind: u8, body: &[u8], commit: Commit) -> Result<()> {
+        match kind {
+            MAP => self.0.meet_map(body).map(drop),
+            STATEMENT => self.0.apply_statement(body, commit, self.1),
+            _ => self.0.apply_rows(kind, body, commit, self.1),
+        }
+    }
+
+    fn miss(&mut self, position: Position) -> Result<()> {
+        self.0.doubt_all("an XA transaction that was prepared before the flow began has committed", position, self.1)
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Spelling {
 }
 
 impl Spelling {
-    fn of(tokens: Tokens) -> Self {
+    pub fn of(tokens: Tokens) -> Self {
         let value = |words: &[&str]| {
             let mut rest = words.iter().find_map(|words| tokens.after(words))?;
             rest.eat_sign('=');

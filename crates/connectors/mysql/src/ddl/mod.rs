@@ -4,7 +4,7 @@ mod columns;
 mod tokens;
 
 pub use columns::{Clause, Definition, Place, Spelling};
-pub use tokens::{Tokens, tokenize};
+pub use tokens::{Token, Tokens, tokenize};
 
 /// A table's database and its name.
 pub type Name = (String, String);
