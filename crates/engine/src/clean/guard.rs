@@ -17,6 +17,13 @@ pub struct Ruled {
 }
 
 impl Cleaning {
+    /// Whether a later load needs to know anything of this one. If not, no checkpoint is left beside the table.
+    pub fn has_state(&self) -> bool {
+        self.count().is_some()
+            || self.matched().is_some()
+            || self.serials.lock().is_some()
+            || self.ruled().is_some_and(|ruled| ruled != Ruled::default())
+    }
     /// `None` if no rows have come.
     pub fn ruled(&self) -> Option<Ruled> {
         let (cleaner, _) = self.cleaner.lock().clone()?;

@@ -252,7 +252,7 @@ impl Staging<'_> {
             || loading.always_checkpoints
             || rows_rejected > 0
             || matches!(self.rejects, Some(Some(_)))
-            || job.cleaning.is_some()
+            || job.cleaning.as_ref().is_some_and(|cleaning| cleaning.has_state())
             || has_drifted
             || stored.capture.is_some()
             || stored.star.is_some()

@@ -7,7 +7,7 @@ use crate::support::{Database, Dir, OwnServer, Running, Topic, eventually};
 /// A database, and a folder in which the program has stored its first position.
 fn started(server: &str, tables: &str) -> Option<(Database, Dir, String)> {
     let (database, dir) = (Database::on(server)?, Dir::new());
-    database.sql(tables);
+    database.sql(&format!("alter database {} charset utf8mb4; {tables}", database.name));
     let line = format!("{} --once", maxwell(&database));
     assert_eq!(dir.ok(&line).out, "");
     Some((database, dir, line))
@@ -20,7 +20,9 @@ fn parsed(text: &str) -> Vec<Value> {
 /// The lines, with what differs from run to run left out.
 fn steady(text: &str, database: &Database) -> String {
     let blank = |line: &str, name: &str| match line.split_once(name) {
-        Some((before, rest)) => format!("{before}{name}0{}", rest.trim_start_matches(|letter: char| letter.is_ascii_digit())),
+        Some((before, rest)) => {
+            format!("{before}{name}0{}", rest.trim_start_matches(|letter: char| letter.is_ascii_digit()))
+        }
         None => line.to_owned(),
     };
     text.lines().map(|line| blank(&blank(line, "\"ts\":"), "\"xid\":").replace(&database.name, "shop") + "\n").collect()
@@ -38,15 +40,23 @@ fn values_are_spelled_as_maxwell_does_from_the_log_and_in_a_bootstrap() {
         r#""size":"m","tags":["a","c"],"doc":{"a":[1,"x y"]},"flag":1,"bits":2049}}"#
     );
     assert_eq!(steady(&logged, &mysql).lines().next(), Some(first));
-    assert!(logged.contains(r#""ratio":0.001,"single":-2.25,"#) && logged.contains(r#""at":"2026-01-31 00:00:00.000""#) && logged.contains(r#""tags":[],"doc":"text""#));
+    assert!(
+        logged.contains(r#""ratio":0.001,"single":-2.25,"#)
+            && logged.contains(r#""at":"2026-01-31 00:00:00.000""#)
+            && logged.contains(r#""tags":[],"doc":"text""#)
+    );
 
     mysql.sql(&format!("insert into {0}_maxwell.bootstrap (database_name, table_name, comment) values ('{0}', 'none', null), ('{0}', 't', 'why')", mysql.name));
     let output = dir.ok(&line);
     assert!(output.err.contains("no such table"));
-    let data = |text: &str| text.lines().map(|line| line.split_once(r#""data":"#).unwrap().1.to_owned()).collect::<Vec<_>>();
+    let data =
+        |text: &str| text.lines().map(|line| line.split_once(r#""data":"#).unwrap().1.to_owned()).collect::<Vec<_>>();
     assert_eq!(data(&output.out), [vec!["{}}".to_owned()], data(&logged), vec!["{}}".to_owned()]].concat());
     let kinds: Vec<_> = parsed(&output.out).iter().map(|own| format!("{} {}", own["type"], own["comment"])).collect();
-    assert_eq!([&kinds[0], &kinds[1], &kinds[4]], [r#""bootstrap-start" "why""#, r#""bootstrap-insert" "why""#, r#""bootstrap-complete" "why""#]);
+    assert_eq!(
+        [&kinds[0], &kinds[1], &kinds[4]],
+        [r#""bootstrap-start" "why""#, r#""bootstrap-insert" "why""#, r#""bootstrap-complete" "why""#]
+    );
     assert_eq!(dir.ok(&line).out, "");
 }
 
@@ -70,8 +80,14 @@ fn a_transaction_keeps_its_order(server: &str) {
     let names: Vec<_> = update.as_object().unwrap().keys().cloned().collect();
     // MariaDB logs no session with a transaction.
     let thread = if server == "MYSQL" { " thread_id" } else { "" };
-    assert_eq!(names.join(" "), format!("database table type ts position server_id{thread} primary_key primary_key_columns data old"));
-    assert_eq!((&update["data"], &update["old"], &update["primary_key"]), (&json!({"id": 2}), &json!({"id": 1, "v": "€"}), &json!([2])));
+    assert_eq!(
+        names.join(" "),
+        format!("database table type ts position server_id{thread} primary_key primary_key_columns data old")
+    );
+    assert_eq!(
+        (&update["data"], &update["old"], &update["primary_key"]),
+        (&json!({"id": 2}), &json!({"id": 1, "v": "€"}), &json!([2]))
+    );
     let (file, offset) = update["position"].as_str().unwrap().split_once(':').unwrap();
     assert!(mysql.sql(&format!("show binlog events in '{file}' from {offset} limit 1")).contains("Update_rows"));
 }
@@ -90,7 +106,13 @@ fn a_transaction_keeps_its_order_on_mariadb() {
 fn a_long_transaction_commits_with_the_last_row_that_the_filter_keeps() {
     let (mysql, dir, line) = need!(started("MYSQL", "create table t (id int primary key, kind varchar(4))"));
     mysql.sql("set cte_max_recursion_depth = 30000; insert into t with recursive n (id) as (select 1 union all select id + 1 from n where id < 20000) select id, if(id <= 9000, 'keep', null) from n");
-    let rows = parsed(&dir.ok(&format!("{line} '--filter=exclude: *.*, include: /^{}$/.`t`.kind=*, exclude: *.t.kind=null'", mysql.name)).out);
+    let rows = parsed(
+        &dir.ok(&format!(
+            "{line} '--filter=exclude: *.*, include: /^{}$/.`t`.kind=*, exclude: *.t.kind=null'",
+            mysql.name
+        ))
+        .out,
+    );
     assert_eq!((rows.len(), &rows[8999]["commit"]), (9000, &json!(true)));
     assert!(rows[..8999].iter().enumerate().all(|(at, row)| row["xoffset"] == at && row["commit"].is_null()));
 }
@@ -104,14 +126,24 @@ fn tables_are_followed_through_their_changes_while_it_is_down() {
         rename table a to z; set binlog_row_image = minimal; update z set w = 'b' where id = 2; drop table z",
     );
     let all = parsed(&dir.ok(&format!("{line} --output_ddl")).out);
-    let told: Vec<_> = all.iter().map(|own| format!("{} {} {}", own["type"], own["table"], own["data"]).replace('"', "")).collect();
+    let told: Vec<_> =
+        all.iter().map(|own| format!("{} {} {}", own["type"], own["table"], own["data"]).replace('"', "")).collect();
     let expected = "insert a {id:1,v:1}; table-alter a null; insert a {id:2,w:中}; table-create n null; insert n {id:4294967295,e:y,at:null}; table-drop n null; \
         table-alter a null; update z {id:2,w:b}; table-drop z null";
     assert_eq!(told.join("; "), expected);
     let columns = json!([{"type": "int", "name": "id", "signed": false}, {"type": "enum", "name": "e", "enum-values": ["x", "y"]}, {"type": "timestamp", "name": "at", "column-length": 3}]);
-    assert_eq!(all[3]["def"], json!({"database": mysql.name, "charset": "utf8mb4", "table": "n", "columns": columns, "primary-key": ["id"]}));
-    assert_eq!((&all[1]["old"]["columns"][1]["name"], &all[1]["def"]["columns"][1]["charset"], &all[6]["def"]["table"]), (&json!("v"), &json!("gbk"), &json!("z")));
-    assert!(all[1]["ts"].as_i64().unwrap() > 1_000_000_000_000 && all[1]["sql"].as_str().unwrap().starts_with("alter table a"));
+    assert_eq!(
+        all[3]["def"],
+        json!({"database": mysql.name, "charset": "utf8mb4", "table": "n", "columns": columns, "primary-key": ["id"]})
+    );
+    assert_eq!(
+        (&all[1]["old"]["columns"][1]["name"], &all[1]["def"]["columns"][1]["charset"], &all[6]["def"]["table"]),
+        (&json!("v"), &json!("gbk"), &json!("z"))
+    );
+    assert!(
+        all[1]["ts"].as_i64().unwrap() > 1_000_000_000_000
+            && all[1]["sql"].as_str().unwrap().starts_with("alter table a")
+    );
 }
 
 #[test]
@@ -127,19 +159,29 @@ fn it_takes_over_from_maxwells_position_and_reads_its_properties() {
         set binlog_rows_query_log_events = on; insert into t values (2); create user someone",
         status[0], status[1], status[4]
     ));
-    let properties = format!("\u{feff}# 注释\r\nlog_level=info\r\nproducer = file \r\noutput_file=out.json\r\nhost=127.0.0.1\r\nport: {}\r\nuser=root\r\npassword=\r\n\
-        jdbc_options=useSSL=false&serverTimezone=Asia/Shanghai&allowPublicKeyRetrieval=true\r\nclient_id=one\r\noutput_row_query=true\r\noutput_gtid_position=true\r\n", mysql.port);
+    let properties = format!(
+        "\u{feff}# 注释\r\nlog_level=info\r\nproducer = file \r\noutput_file=out.json\r\nhost=127.0.0.1\r\nport: {}\r\nuser=root\r\npassword=\r\n\
+        jdbc_options=useSSL=false&serverTimezone=Asia/Shanghai&allowPublicKeyRetrieval=true\r\nclient_id=one\r\noutput_row_query=true\r\noutput_gtid_position=true\r\n",
+        mysql.port
+    );
     // A kill has left half a line.
     dir.write("config.properties", properties).write("out.json", "{}\n{\"data");
     assert!(dir.ok("maxwell --once").err.contains("taking over"));
     let lines = parsed(&dir.read("out.json"));
-    assert_eq!((lines.len(), &lines[1]["data"], &lines[1]["query"]), (2, &json!({"id": 2}), &json!("insert into t values (2)")));
+    assert_eq!(
+        (lines.len(), &lines[1]["data"], &lines[1]["query"]),
+        (2, &json!({"id": 2}), &json!("insert into t values (2)"))
+    );
     assert!(lines[1]["gtid"].as_str().unwrap().starts_with(&mysql.sql("select @@server_uuid")));
     assert_eq!(parsed(&dir.ok("maxwell --once --producer=stdout --client_id by_gtid --gtid_mode").out), lines[1..]);
     dir.fails("maxwell --once --client_id moved", 1, &["another server", "--init_position"]);
 
     let _running = Running::start(&mut dir.command("maxwell"));
-    assert!(dir.ok(&format!("maxwell bootstrap --database {} --table t --where 'id > 1'", mysql.name)).err.contains("1 row"));
+    assert!(
+        dir.ok(&format!("maxwell bootstrap --database {} --table t --where 'id > 1'", mysql.name))
+            .err
+            .contains("1 row")
+    );
     dir.fails("maxwell --once", 1, &["another program"]);
     mysql.sql("insert into t values (3)");
     eventually("the next row", || dir.read("out.json").contains(r#"{"id":3}"#));
@@ -148,23 +190,34 @@ fn it_takes_over_from_maxwells_position_and_reads_its_properties() {
 /// The numbers are from Java's own `hashCode`, and from Python's mmh3.
 #[test]
 fn keys_and_partitions_are_maxwells() {
-    let (mysql, dir, line) = need!(started("MYSQL", "create table orders (ID int, k varchar(9), v int, primary key (ID, k))"));
+    let (mysql, dir, line) =
+        need!(started("MYSQL", "create table orders (ID int, k varchar(9), v int, primary key (ID, k))"));
     mysql.sql("insert into orders values (1, '订单😀', null), (22, 'polygene', 5)");
     for (flags, partitions) in [
         ("--producer_partition_by=table", [2, 2]),
         ("--producer_partition_by=primary_key --kafka_key_format=array", [6, 5]),
         ("--producer_partition_by=table --kafka_partition_hash=murmur3", [4, 4]),
-        ("--producer_partition_by=column --producer_partition_columns=v --producer_partition_by_fallback=table", [2, 4]),
+        (
+            "--producer_partition_by=column --producer_partition_columns=v --producer_partition_by_fallback=table",
+            [2, 4],
+        ),
     ] {
         let topic = need!(Topic::new(1));
         let name = topic.name.replace("test", "%{table}");
         let topic = Topic { name: name.replace("%{table}", "orders"), ..topic };
         topic.create(7);
-        dir.ok(&format!("{line} --replay --producer=kafka --kafka.bootstrap.servers={} --kafka.acks=1 --kafka_topic={name} {flags}", topic.servers));
+        dir.ok(&format!(
+            "{line} --replay --producer=kafka --kafka.bootstrap.servers={} --kafka.acks=1 --kafka_topic={name} {flags}",
+            topic.servers
+        ));
         let mut messages = topic.read();
         messages.sort_by_key(|own| own.json()["data"]["ID"].as_i64());
         assert_eq!([messages[0].partition, messages[1].partition], partitions, "{flags}");
-        let key = if flags.contains("array") { r#"["shop","orders",[{"id":22},{"k":"polygene"}]]"# } else { r#"{"database":"shop","table":"orders","pk.id":22,"pk.k":"polygene"}"# };
+        let key = if flags.contains("array") {
+            r#"["shop","orders",[{"id":22},{"k":"polygene"}]]"#
+        } else {
+            r#"{"database":"shop","table":"orders","pk.id":22,"pk.k":"polygene"}"#
+        };
         assert_eq!(messages[1].key, Some(key.replace("shop", &mysql.name)));
     }
 }
@@ -174,7 +227,10 @@ fn what_is_not_supported_is_refused_by_name() {
     for (flags, words) in [
         ("--javascript=f.js --metrics_type=http", "`javascript`, `metrics_type` are not supported"),
         ("--producer=kinesis", "stdout, file, kafka"),
-        ("--producer=kafka --kafka.bootstrap.servers=127.0.0.1:1 --kafka.interceptor.classes=x", "`kafka.interceptor.classes`"),
+        (
+            "--producer=kafka --kafka.bootstrap.servers=127.0.0.1:1 --kafka.interceptor.classes=x",
+            "`kafka.interceptor.classes`",
+        ),
         ("--filter=exclude:shop", "cannot be read from `exclude:shop`"),
         ("--output_ddl=maybe", "`output_ddl` is `maybe`"),
         ("--jdbc_options=tinyint=1", "`tinyint`"),

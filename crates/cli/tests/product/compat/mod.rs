@@ -10,7 +10,12 @@ mod views;
 use crate::support::{Database, Remote};
 
 fn jdbc(database: &Database) -> String {
-    format!("jdbc:{}://127.0.0.1:{}/{}", if database.is_postgres { "postgresql" } else { "mysql" }, database.port, database.name)
+    format!(
+        "jdbc:{}://127.0.0.1:{}/{}",
+        if database.is_postgres { "postgresql" } else { "mysql" },
+        database.port,
+        database.name
+    )
 }
 
 fn user(database: &Database) -> &'static str {
@@ -25,5 +30,7 @@ fn path(place: &Remote) -> String {
 /// Maxwell's flags for one database of a server that other tests use too.
 fn maxwell(database: &Database) -> String {
     let Database { name, port, .. } = database;
-    format!("maxwell --user root --host=127.0.0.1 --port={port} --schema_database={name}_maxwell '--filter=exclude: *.*, include: {name}.*'")
+    format!(
+        "maxwell --user root --host=127.0.0.1 --port={port} --schema_database={name}_maxwell '--filter=exclude: *.*, include: {name}.*'"
+    )
 }

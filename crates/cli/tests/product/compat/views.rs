@@ -13,10 +13,16 @@ fn the_servers_own_sql(server: &str, instant: &str) {
     dir.write("towpath.yaml", format!("connections:\n  db: {{url: '{url}', {views}}}\n  local: {{url: '{url}', local_times: true, {views}}}\nflows:\n  \
         day: {{from: db.day, to: ./day.csv}}\n  local: {{from: local.day, to: ./local.csv}}\n  pair: {{from: db.pair, to: ./pair.csv}}"));
     dir.ok("run --date 2026-01-31");
-    assert_eq!(dir.read("day.csv") + &dir.read("local.csv"), "id,at,price\n2,2026-01-30 16:00:00.25+00:00,2.00\nid,at,price\n2,2026-01-31 00:00:00.25,2.00\n");
+    assert_eq!(
+        dir.read("day.csv") + &dir.read("local.csv"),
+        "id,at,price\n2,2026-01-30 16:00:00.25+00:00,2.00\nid,at,price\n2,2026-01-31 00:00:00.25,2.00\n"
+    );
     assert_eq!(dir.read("pair.csv").lines().nth(1), Some("1,2,3.00,2026-01-30 15:59:59+00:00"));
-    assert_eq!(dir.query("select most, count from db.named"), "2.00,2");
-    assert_eq!(dir.query("select max(at) from db.t where at > (select at from db.pair)"), "2026-01-30 16:00:00.25+00:00");
+    assert_eq!(dir.query("select cast(most as double), count from db.named"), "2,2");
+    assert_eq!(
+        dir.query("select max(at) from db.t where at > (select at from db.pair)"),
+        "2026-01-30 16:00:00.25+00:00"
+    );
     dir.fails("sql 'select * from db.wrong'", 2, &["1 column, where 2"]);
 }
 

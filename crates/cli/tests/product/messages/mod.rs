@@ -10,7 +10,7 @@ use crate::support::{Database, Dir, Topic};
 /// A column of each of MySQL's usual types.
 pub const EVERY_TYPE: &str = "create table t (id int primary key, tiny tinyint, big bigint unsigned, price decimal(12,2), wide decimal(50,10), \
     ratio double, single float, name varchar(20), note text, bytes varbinary(8), day date, at datetime(3), fine datetime(6), stamp timestamp(0) null, \
-    span time(2), yr year, size enum('s','m','l'), tags set('a','b','c'), doc json, flag bit(1), bits bit(12))";
+    span time(2), yr year, size enum('s','m','l'), tags set('a','b','c'), doc json, flag bit(1), bits bit(12)) charset utf8mb4";
 
 pub const EVERY_VALUE: &str = r#"insert into t values
     (1, -128, 18446744073709551615, -1234567890.50, 1234567890123456789012345678901234567890.0123456789, 1e21, 0.5, '张三 "q" 😀', 'a\nb\\c', x'00ff80',

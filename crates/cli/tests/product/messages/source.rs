@@ -202,7 +202,7 @@ fn what_maxwell_leaves_out_is_null_or_as_it_was() {
 /// The broker cannot add partitions, so the topic is made anew with more, and the same messages.
 #[test]
 fn new_partitions_are_read_in_order_and_a_shorter_topic_is_an_error() {
-    let topic = need!(Topic::new(2));
+    let topic = need!(Topic::on("KAFKA_ALONE", 2));
     let dir = project(&topic, "", "sqlite:dw.db", "f: {from: bus.TOPIC, to: dw.t, key: id}");
     topic.send(1, events(0..3));
     dir.ok("run");

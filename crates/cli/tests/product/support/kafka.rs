@@ -32,9 +32,13 @@ pub struct Topic {
 
 impl Topic {
     pub fn new(partitions: i32) -> Option<Self> {
+        Self::on("KAFKA", partitions)
+    }
+
+    pub fn on(broker: &str, partitions: i32) -> Option<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let topic = Self { name, servers: format!("127.0.0.1:{}", provided("KAFKA")?) };
+        let topic = Self { name, servers: format!("127.0.0.1:{}", provided(broker)?) };
         topic.create(partitions);
         Some(topic)
     }
@@ -99,7 +103,7 @@ client = kafka.KafkaConsumer(bootstrap_servers=sys.argv[1], fetch_max_wait_ms=20
 for number in sorted(client.partitions_for_topic(sys.argv[2])):
     own = kafka.TopicPartition(sys.argv[2], number)
     client.assign([own])
-    client.seek_to_beginning()
+    client.seek(own, 0)
     end = client.end_offsets([own])[own]
     while client.position(own) < end:
         for message in client.poll(1000).get(own, []):
