@@ -103,7 +103,9 @@ impl Producer {
                     .set("segment.bytes", "16777216"),
             );
         }
+        // A broker that does not tell is taken on trust.
         let (admin, options) = self.admin()?;
+        let options = options.request_timeout(Some(Duration::from_secs(3)));
         let described =
             futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
         match described.into_iter().flatten().flatten().find_map(|own| own.get(POLICY)?.value.clone()) {

@@ -226,13 +226,7 @@ impl Tap<'_> {
         let Member { name, label, target, state, .. } = &mut self.members[at];
         (*state, self.followed) = (None, None);
         let life = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
-        let membership = Membership {
-            name: name.clone(),
-            target: target.clone(),
-            life,
-            is_at_start: self.run.flow.follows_topics(),
-            ..Membership::default()
-        };
+        let membership = Membership { name: name.clone(), target: target.clone(), life, ..Membership::default() };
         self.state.members.entry(label.clone()).and_modify(|own| *own = membership.clone()).or_insert(membership)
     }
 

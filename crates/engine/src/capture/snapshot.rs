@@ -89,7 +89,8 @@ impl Tap<'_> {
                     .filter(|_| self.members[at].source.is_some())
                     .map(|why| format!("it was read again, as {why}")),
             );
-            let membership = self.membership(at);
+            let (follows_topics, membership) = (self.run.flow.follows_topics(), self.membership(at));
+            membership.is_at_start |= follows_topics;
             (membership.stale, membership.is_handing_over) = (why, has_log && !membership.is_at_start);
             self.followed = None;
         }

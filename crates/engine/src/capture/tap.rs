@@ -200,7 +200,7 @@ impl<'a> Tap<'a> {
         };
         for at in 0..self.members.len() {
             let membership = self.rejoin(at);
-            (membership.is_at_start, membership.renewal) = (membership.is_at_start || start.is_some(), renewal.clone());
+            (membership.is_at_start, membership.renewal) = (start.is_some(), renewal.clone());
         }
         self.save()
     }

@@ -18,7 +18,7 @@ fn the_servers_own_sql(server: &str, instant: &str) {
         "id,at,price\n2,2026-01-30 16:00:00.25+00:00,2.00\nid,at,price\n2,2026-01-31 00:00:00.25,2.00\n"
     );
     assert_eq!(dir.read("pair.csv").lines().nth(1), Some("1,2,3.00,2026-01-30 15:59:59+00:00"));
-    assert_eq!(dir.query("select cast(most as double), count from db.named"), "2,2");
+    assert_eq!(dir.query("select cast(most as double), count from db.named"), "2.0,2");
     assert_eq!(
         dir.query("select max(at) from db.t where at > (select at from db.pair)"),
         "2026-01-30 16:00:00.25+00:00"

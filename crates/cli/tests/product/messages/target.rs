@@ -8,7 +8,8 @@ use crate::support::{Database, Dir, Topic};
 /// Through a topic and back, with a kill before the checkpoint so that the changes are sent twice.
 fn round_trip(format: &str, reading: &str) {
     let (topic, source, target) = (need!(Topic::new(3)), need!(Database::on("MYSQL")), need!(Database::on("MYSQL")));
-    source.sql(&format!("{EVERY_TYPE}; {EVERY_VALUE}"));
+    // Plain JSON names no table, so its types are those of the table that has the topic's name.
+    source.sql(&format!("{EVERY_TYPE}; {EVERY_VALUE}; create table {} like t", topic.name));
     target.sql(EVERY_TYPE);
     let flows = format!(
         "out: {{from: shop.t, to: bus.TOPIC, capture: log}}\n  back: {{from: bus.TOPIC, to: dw.t, {reading}}}\n  log: {{from: bus.TOPIC, to: dw.log, load: changelog, {reading}}}"
@@ -125,7 +126,7 @@ fn a_row_that_is_too_large_sends_nothing() {
 #[test]
 fn the_checkpoint_waits_for_the_brokers_word() {
     let cluster = MockCluster::new(1).unwrap();
-    cluster.create_topic("t", 1, 1).unwrap();
+    ["t", "_towpath_checkpoints"].iter().for_each(|topic| cluster.create_topic(topic, 1, 1).unwrap());
     let topic = Topic { name: "t".to_owned(), servers: cluster.bootstrap_servers() };
     let dir = project(&topic, "", "sqlite:shop.db", "f: {from: dw.t, to: bus.t, capture: trigger}");
     dir.sqlite("shop.db", "create table t (id integer primary key); insert into t values (1)");

@@ -98,6 +98,7 @@ fn push_declared(format: Format, coding: &Coding, value: &str, builder: &mut Col
             let bytes = BASE64_STANDARD.decode(&*inner).ok().filter(|bytes| bytes.len() <= 8)?;
             parse(&bytes.iter().rev().fold(0u64, |sum, &byte| sum << 8 | u64::from(byte)).to_string())?
         }
+        (Coding::Unsigned, _) if is_string => parse(&decimal(&inner, 0)?)?,
         (Coding::Unsigned, _) if let Ok(number @ ..0) = value.parse::<i64>() => parse(&(number as u64).to_string())?,
         (Coding::Label(labels), _) if let Ok(position) = inner.parse::<usize>() => {
             parse(position.checked_sub(1).map_or(Some(""), |at| labels.get(at).map(String::as_str))?)?
