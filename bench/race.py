@@ -24,6 +24,7 @@ import threading
 import time
 from pathlib import Path
 
+import drop_ins
 import formats
 import lab
 import report
@@ -99,6 +100,7 @@ def main() -> int:
         parser.error("name the binary")
     lab.setup()
     every = tpch.workloads(args.towpath) | wider.workloads(args.towpath) | formats.workloads(args.towpath)
+    every |= drop_ins.workloads(args.towpath)
     if unknown := [pattern for pattern in args.patterns if not fnmatch.filter(every, pattern)]:
         parser.error(f"there is no workload {unknown[0]}; there are {', '.join(every)}")
     is_short = False

@@ -111,12 +111,16 @@ def binlog_flow(target: str) -> None:
     project({"s": mysql_url("cdc"), "d": target}, {"from": "s.orders", "to": "d.orders", "capture": capture})
 
 
+def debezium() -> Entry:
+    argv = ["java", "-cp", lab.debezium_classpath(), "DebeziumTail", lab.MYSQL_PORT, OUT / "debezium"]
+    return Entry(argv, lambda: shutil.copytree(HOME / "debezium", OUT / "debezium"), lines=lab.CHANGES)
+
+
 def binlog(towpath: str) -> Workload:
     """Debezium only decodes here; Towpath decodes and applies."""
-    debezium = ["java", "-cp", lab.debezium_classpath(), "DebeziumTail", lab.MYSQL_PORT, OUT / "debezium"]
     entries = {
         "Towpath": Entry([towpath, "run"], lambda: binlog_flow(pg_url("dst")), IN_PG),
-        "Debezium": Entry(debezium, lambda: shutil.copytree(HOME / "debezium", OUT / "debezium"), lines=lab.CHANGES),
+        "Debezium": debezium(),
     }
     return Workload(lab.CHANGES, tally_mysql("cdc.orders", "o_totalprice"), entries, goal=10)
 

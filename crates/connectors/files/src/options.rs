@@ -148,6 +148,9 @@ impl FileOptions {
             {
                 "`supersedes` and `file_prefix` are for the names of files, with no folder, and no `.` or `_` at the start"
             }
+            _ if self.supersedes.iter().any(|pattern| glob::Pattern::new(pattern).is_err()) => {
+                "`supersedes` is no pattern of names"
+            }
             _ => return Ok(()),
         }))
     }

@@ -146,7 +146,12 @@ impl Log for TopicLog<'_> {
     }
 
     fn begin(&mut self, _start: Option<&str>) -> Result<Cursor> {
-        self.progress = Progress { cluster: self.kafka.consumer()?.cluster()?, ..Progress::default() };
+        let cluster = self.kafka.consumer()?.cluster()?;
+        // A replay starts where the flow first did, which means nothing in another cluster.
+        if !self.progress.cluster.is_empty() && self.progress.cluster != cluster {
+            self.kafka.survey.lock().origins.clear();
+        }
+        self.progress = Progress { cluster, ..Progress::default() };
         Ok(self.cursor())
     }
 
@@ -157,7 +162,7 @@ impl Log for TopicLog<'_> {
                 "{} is not the cluster that this flow has read so far, so its offsets mean nothing there",
                 self.kafka.address
             ));
-            return Err(error.hint("--full-refresh reads its topics from their start"));
+            return Err(error.hint("--full-refresh --drop-history reads its topics from their start"));
         }
         Ok(self.cursor())
     }

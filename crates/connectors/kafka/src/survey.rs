@@ -64,7 +64,8 @@ impl Kafka {
 
     /// `None` for a message that tells nothing, or of another database.
     pub(crate) fn open<'m>(&self, message: Message<'m>) -> Result<Option<Envelope<'m>>, String> {
-        let is_wanted = |own: &Envelope| self.options.database.as_ref().is_none_or(|name| *name == own.database);
+        let database = self.options.database.as_ref().filter(|_| self.options.format != Format::Json);
+        let is_wanted = |own: &Envelope| database.is_none_or(|name| *name == own.database);
         Ok(Envelope::open(self.options.format, message)?.filter(is_wanted))
     }
 

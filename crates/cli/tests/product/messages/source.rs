@@ -240,16 +240,20 @@ fn offsets_that_retention_has_dropped_are_an_error() {
 fn a_flow_can_start_at_the_end_or_where_a_group_stands() {
     let topic = need!(Topic::new(1));
     let flows = "late: {from: bus.TOPIC, to: dw.late, capture: {log: {start: latest}}}\n  taken: {from: bus.TOPIC, to: dw.taken, capture: {log: {start: 'group:TOPIC'}}}";
-    let dir = project(&topic, "", "sqlite:dw.db", flows);
+    // Plain JSON names no database, so that leaves nothing out.
+    let dir = project(&topic, "database: shop", "sqlite:dw.db", flows);
     topic.send(0, events(0..5));
     dir.fails("run", 2, &["has no offsets"]);
     topic.commit(3);
     topic.send(0, events(5..7));
-    dir.ok("run");
-    assert_eq!(
-        dir.sqlite("dw.db", "select (select group_concat(id) from late), (select group_concat(id) from taken)"),
-        "5,6|3,4,5,6"
-    );
+    for line in ["run", "run --full-refresh --drop-history"] {
+        dir.ok(line);
+        assert_eq!(
+            dir.sqlite("dw.db", "select (select group_concat(id) from late), (select group_concat(id) from taken)"),
+            "5,6|3,4,5,6"
+        );
+        topic.commit(7);
+    }
 }
 
 #[test]
