@@ -5,9 +5,8 @@ use towpath_core::{Error, Result};
 
 use crate::jdbc::Jdbc;
 use crate::plan::{Plan, Purpose, machine_zone};
+use crate::selection::{Selection, pattern, topic_target};
 use crate::settings::{Settings, wrong};
-
-pub const ANY_DATABASE: &str = "${DATABASE}";
 
 /// They steer Canal's server and its buffers, or producers other than Kafka's.
 const OF_THE_SERVER: [&str; 39] = [
@@ -65,26 +64,6 @@ const OF_ORDER_AND_STATEMENTS: [&str; 9] = [
     "canal.instance.defaultDatabaseName",
 ];
 
-/// Our pattern for a regular expression of a whole name, if that has only letters and `.*`.
-pub fn pattern(expression: &str) -> Option<String> {
-    let text = expression.trim_start_matches('^').trim_end_matches('$').replace(".*", "*").replace("**", "*");
-    Some(text).filter(|text| {
-        !text.is_empty() && text.chars().all(|letter| letter.is_alphanumeric() || "_-*".contains(letter))
-    })
-}
-
-pub fn note_databases(from: &[String], plan: &mut Plan) {
-    if from.iter().any(|own| own.contains(ANY_DATABASE)) {
-        plan.note(format!("A flow names its databases: write each in `from`, in place of {ANY_DATABASE}."));
-    }
-}
-
-/// A flow's `to` for a topic that all tables share, or for one that has `{table}` in its name.
-pub fn topic_target(topic: &str) -> String {
-    let topic = if topic.contains('.') { format!("\"{topic}\"") } else { topic.to_owned() };
-    if topic.contains("{table}") { format!("kafka.{topic}") } else { format!("kafka.{topic}.{{table}}") }
-}
-
 /// Each database and table of a list of expressions.
 fn tables(settings: &mut Settings, name: &str) -> Result<Vec<(String, String)>> {
     let pair = |own: &str| {
@@ -112,20 +91,12 @@ pub fn translate(mut settings: Settings) -> Result<Plan> {
     plan.connect("source", json!({"url": source.url}));
     let mut wanted = tables(own, "canal.instance.filter.regex")?;
     wanted.extend(wanted.is_empty().then(|| ("*".to_owned(), "*".to_owned())));
-    let from = wanted.iter().map(|(database, table)| {
-        format!("source.{}.{table}", if database.contains('*') { ANY_DATABASE } else { database })
-    });
-    let from: Vec<_> = from.collect();
-    note_databases(&from, &mut plan);
-    let is_read = |database: &String| {
-        database.contains('*')
-            || wanted.iter().any(|(own, _)| own == database || (own.contains('*') && database != "mysql"))
-    };
-    let exclude: Vec<_> = tables(own, "canal.instance.filter.black.regex")?
-        .into_iter()
-        .filter(|(database, table)| is_read(database) && table != "*")
-        .map(|(_, table)| table)
-        .collect();
+    let mut selection = Selection::default();
+    wanted.into_iter().try_for_each(|(database, table)| selection.include(database, table))?;
+    for (database, table) in tables(own, "canal.instance.filter.black.regex")? {
+        selection.exclude(&database, &table)?;
+    }
+    selection.apply(&mut plan)?;
     let by_file = own
         .text("canal.instance.master.journal.name")
         .map(|file| format!("{file}:{}", own.text("canal.instance.master.position").unwrap_or("4".into())));
@@ -134,7 +105,7 @@ pub fn translate(mut settings: Settings) -> Result<Plan> {
         Some(_) => "`start` is where Canal first began. Put there the position that it has reached, from its meta.dat.",
         None => "The first run sends each table whole, as INSERTs. `capture: {log: {start: FILE:POS}}` starts at Canal's position instead.",
     });
-    plan.set(json!({"from": from, "exclude": exclude, "capture": start.map_or(json!("log"), |start| json!({"log": {"start": start}}))}));
+    plan.set(json!({ "capture": start.map_or(json!("log"), |start| json!({"log": {"start": start}}))}));
 
     own.choice("canal.serverMode", &["kafka"])?;
     own.choice("canal.mq.flatMessage", &["true"])?;
@@ -162,13 +133,9 @@ pub fn translate(mut settings: Settings) -> Result<Plan> {
     });
     let url = crate::kafka::url(&servers, kafka, "kafka.", &mut plan)?;
     plan.connect("kafka", json!({"url": url, "messages": "canal"}));
-    let topic = match (own.text("canal.mq.topic"), own.text("canal.mq.dynamicTopic"), &wanted[..]) {
-        (_, Some(rule), [(database, _), ..])
-            if rule.ends_with(r"\..*")
-                && !rule.contains([',', ':'])
-                && wanted.iter().all(|(own, _)| own == database) =>
-        {
-            format!("{}_{{table}}", if database.contains('*') { ANY_DATABASE } else { database })
+    let topic = match (own.text("canal.mq.topic"), own.text("canal.mq.dynamicTopic"), selection.only_database()) {
+        (_, Some(rule), Some(database)) if rule.ends_with(r"\..*") && !rule.contains([',', ':']) => {
+            format!("{database}_{{table}}")
         }
         (_, Some(rule), _) => {
             return Err(wrong("canal.mq.dynamicTopic", &rule).hint("write a flow for each database or topic"));

@@ -146,7 +146,7 @@ pub fn translate(mut settings: Settings) -> Result<Plan> {
         "files",
         json!({"url": url, "partition_folder": day, "file_prefix": file_prefix, "compression": compression}),
     );
-    plan.note("Stop the agent first: the flow goes on from its group's offsets. Run it with `towpath run --follow`.");
+    plan.note("Let the agent empty its channel, and stop it: the flow goes on from its group's offsets. Run it with `towpath run --follow`.");
     let capture = json!({"log": {"start": format!("group:{group}")}});
     plan.set(json!({"from": from.collect::<Vec<_>>(), "capture": capture, "to": format!("files.{table}"), "on_error": "reject"}));
     plan.flow.insert("load".to_owned(), if load == json!({}) { json!("messages") } else { json!({"messages": load}) });

@@ -9,6 +9,7 @@ mod jdbc;
 mod kafka;
 pub mod maxwell;
 mod plan;
+mod selection;
 mod settings;
 pub mod sqoop;
 

@@ -81,6 +81,9 @@ pub fn gather(arguments: &[String]) -> Result<Settings> {
     let mut settings = Settings::default();
     let usual = Some("config.properties".to_owned()).filter(|name| Path::new(name).exists());
     flags.text("config").or(usual).map(|path| settings.read(Path::new(&path))).transpose()?;
+    if settings.text("init_position").is_some() {
+        return Err(Error::usage("`init_position` is only a flag, as in a file it would apply at every start"));
+    }
     if let Some(prefix) = flags.text("env_config_prefix").or(settings.text("env_config_prefix")) {
         for (name, value) in
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))

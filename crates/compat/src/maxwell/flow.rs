@@ -6,8 +6,8 @@ use towpath_core::{Error, Result};
 use super::Config;
 use super::config::Producer;
 use super::filter::{Part, Rule};
-use crate::canal::{ANY_DATABASE, note_databases};
 use crate::plan::{Plan, Purpose};
+use crate::selection::{self, Selection, topic_target};
 use crate::settings::Settings;
 
 fn only_maxwell(setting: &str) -> Error {
@@ -21,7 +21,7 @@ fn pattern(part: &Part) -> Result<String> {
         Part::Name(name) => Ok(name.clone()),
         Part::Pattern(own) => {
             let text = format!(".*{own}.*").replace(".*^", "").replace("$.*", "");
-            crate::canal::pattern(&text).ok_or_else(|| only_maxwell(&format!("/{own}/ in `filter`")))
+            selection::pattern(&text).ok_or_else(|| only_maxwell(&format!("/{own}/ in `filter`")))
         }
     }
 }
@@ -46,44 +46,32 @@ pub fn translate(settings: Settings) -> Result<Plan> {
     ];
     unsupported.iter().find(|(is_asked, _)| *is_asked).map_or(Ok(()), |(_, setting)| Err(only_maxwell(setting)))?;
 
-    let (mut from, mut exclude) = (vec![format!("source.{ANY_DATABASE}.*")], Vec::new());
+    let mut selection = Selection::default();
+    // Maxwell sends all that no rule leaves out, so a filter that only includes changes nothing.
+    selection.include("*".to_owned(), "*".to_owned())?;
     for Rule { includes, database, table, .. } in &config.filter.0 {
-        match (*includes, pattern(database)?, pattern(table)?) {
-            (false, database, table) if database == "*" && table == "*" => (from, exclude) = Default::default(),
-            (false, _, table) if table != "*" => exclude.push(table),
-            (false, database, _) => from.retain(|own| !own.starts_with(&format!("source.{database}."))),
-            (true, database, table) if exclude.is_empty() => {
-                from.retain(|own| database.contains('*') || !own.contains(ANY_DATABASE));
-                from.push(format!("source.{}.{table}", if database.contains('*') { ANY_DATABASE } else { &database }));
-            }
-            _ => return Err(only_maxwell("an `include` after a table's `exclude` in `filter`")),
-        }
+        let (database, table) = (pattern(database)?, pattern(table)?);
+        if *includes { selection.include(database, table) } else { selection.exclude(&database, &table) }?;
     }
-    note_databases(&from, &mut plan);
+    selection.apply(&mut plan)?;
     plan.connect("source", json!({"url": config.source_url}));
-    plan.set(json!({"from": from, "exclude": exclude, "capture": "log"}));
+    plan.set(json!({ "capture": "log"}));
     plan.note("The first run sends each table whole, as a bootstrap does. `capture: {log: {start: FILE:POS}}` starts at a position instead.");
     for hidden in &config.hidden {
         let name = hidden.as_str().trim_start_matches("^(?:").trim_end_matches(")$");
-        crate::canal::pattern(name)
+        selection::pattern(name)
             .filter(|name| !name.contains('*'))
             .map(|name| plan.rule(&name, "drop", json!(true)))
             .ok_or_else(|| only_maxwell("a pattern in `exclude_columns`"))?;
     }
     match &config.producer {
-        Producer::Kafka { topic, .. }
-            if topic.contains("%{database}")
-                && from.iter().any(|own| own.split('.').nth(1) != from[0].split('.').nth(1)) =>
-        {
+        Producer::Kafka { topic, .. } if topic.contains("%{database}") && selection.only_database().is_none() => {
             return Err(only_maxwell("%{database} in `kafka_topic` for several databases"));
         }
         Producer::Kafka { url, topic, .. } => {
-            let topic =
-                topic.replace("%{database}", from.first().and_then(|own| own.split('.').nth(1)).unwrap_or_default());
+            let topic = topic.replace("%{database}", selection.only_database().unwrap_or_default());
             plan.connect("kafka", json!({"url": url, "messages": "maxwell"}));
-            plan.set(
-                json!({"to": crate::canal::topic_target(&topic.replace("%{table}", "{table}")), "missing": "keep"}),
-            );
+            plan.set(json!({"to": topic_target(&topic.replace("%{table}", "{table}")), "missing": "keep"}));
             plan.note("A flow places each message by its key, and gives it `position` and `seq` in place of `xid`. `towpath maxwell` keeps both as they are.");
         }
         _ => {

@@ -80,7 +80,7 @@ pub fn one(mut common: Common, mut flags: Settings, runner: Runner<'_>, tell: &d
         };
         (format == "csv").then(|| output.settings["null_marker"] = json!(text.null(false)));
         let rows = match output.folder.list()? {
-            Some(_) if deletes && increment.is_some() => {
+            _ if deletes && increment.is_some() => {
                 return Err(Error::usage("`--delete-target-dir` cannot go with `--incremental`"));
             }
             Some(files) if !key.is_empty() && !deletes && !files.is_empty() => {

@@ -113,3 +113,20 @@ fn a_flume_agent_of_logs() {
     }
     dir.write("other.txt", "hello\n").fails("import other.txt", 2, &["no DataX job"]);
 }
+
+#[test]
+fn a_filter_is_kept_exactly_or_refused() {
+    let dir = Dir::new();
+    let write =
+        |filter: &str| dir.write("config.properties", format!("host=db\nfilter=exclude: *.*, include: a.*, {filter}"));
+    let text = import(write("include: b.*, exclude: b.*, exclude: a.x, exclude: c.y"), "config.properties");
+    assert!(
+        text.contains("from:\n    - source.a.*\n    capture") && text.contains("exclude:\n    - x\n    load"),
+        "{text}"
+    );
+    write("include: b.*, exclude: b.x").fails("import config.properties", 2, &["leave out x in b alone"]);
+    write("\ninit_position=binlog.000001:4").fails("maxwell", 2, &["only a flag"]);
+    let instance =
+        "canal.instance.master.address=db:3306\ncanal.mq.topic=t\ncanal.instance.filter.black.regex=hr\\\\..*";
+    assert!(import(dir.write("i.properties", instance), "i.properties").contains("leaves out the database hr"));
+}
