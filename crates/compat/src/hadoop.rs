@@ -42,7 +42,8 @@ pub fn locate(system: Option<&str>, path: &str) -> String {
         {
             path.to_owned()
         }
-        path if path.starts_with('/') => format!("{system}{path}"),
+        // An import leaves its variables in.
+        path if path.starts_with(['/', '$']) => format!("{system}{path}"),
         path => format!(
             "{system}/user/{}/{path}",
             ["HADOOP_USER_NAME", "USER"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default()

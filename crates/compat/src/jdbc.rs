@@ -132,13 +132,17 @@ impl Jdbc {
         name.split('.').map(part).collect::<Vec<_>>().join(".")
     }
 
+    pub fn is_mysql(&self) -> bool {
+        self.url.starts_with('m')
+    }
+
     /// A name in the server's own SQL.
     pub fn quoted(&self, name: &str) -> String {
-        if self.url.starts_with('m') { format!("`{}`", name.replace('`', "``")) } else { names::quoted(name) }
+        if self.is_mysql() { format!("`{}`", name.replace('`', "``")) } else { names::quoted(name) }
     }
 
     /// A text there.
     pub fn literal(&self, text: &str) -> String {
-        crate::plan::literal(&if self.url.starts_with('m') { text.replace('\\', r"\\") } else { text.to_owned() })
+        crate::plan::literal(&if self.is_mysql() { text.replace('\\', r"\\") } else { text.to_owned() })
     }
 }

@@ -7,6 +7,7 @@ mod folder;
 mod hadoop;
 mod jdbc;
 mod kafka;
+mod landing;
 pub mod maxwell;
 mod plan;
 mod selection;

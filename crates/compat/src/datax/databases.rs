@@ -7,6 +7,7 @@ use towpath_core::{Error, Result, names};
 use super::section::Section;
 use super::{Given, WRITER, Wanted, numbered, reader_name};
 use crate::jdbc::Jdbc;
+use crate::landing::unique_key;
 use crate::plan::{Plan, Purpose, connection, unquoted};
 
 const MOST_SHARDS: usize = 4096;
@@ -179,16 +180,20 @@ pub fn writer(parameters: &mut Section, plan: &mut Plan) -> Result<Wanted> {
         .map(unquoted)
         .collect::<Vec<_>>();
     // The statements may be what makes the table.
-    let stored = if before.is_empty() || columns.is_empty() || ignores { plan.describe(&to)? } else { None };
-
-    let key = stored.as_ref().filter(|_| load == "upsert" && !replaces).map(|own| &own.key);
-    plan.set(json!({"to": to, "load": if replaces { "replace" }  else { load }, "key": key, "before": before, "clear": clear, "after": after}));
+    let is_needed = before.is_empty() || columns.is_empty() || ignores;
+    let stored = plan.describe(&to).or_else(|error| if is_needed { Err(error) } else { Ok(None) })?;
     let names = Some(columns)
         .filter(|own| !own.is_empty())
         .or_else(|| Some(stored.as_ref()?.column_names().map(str::to_owned).collect()));
-    Ok(Wanted {
-        names,
-        unless_stored: stored.filter(|_| ignores).map(|own| own.key).unwrap_or_default(),
-        ..Wanted::default()
-    })
+    let key = stored.as_ref().zip(names.as_ref()).filter(|_| !replaces && (load == "upsert" || ignores));
+    let key = key.map(|(table, names)| unique_key(plan, WRITER, &server, table, names)).transpose()?;
+    let load = match &key {
+        _ if replaces => "replace",
+        Some(key) if key.is_empty() && server.is_mysql() => "append",
+        _ => load,
+    };
+    (plan.purpose == Purpose::Import && load == "upsert")
+        .then(|| plan.note("If the rows bring no key of their own, name the table's in `key`."));
+    plan.set(json!({"to": to, "load": load, "key": key.as_ref().filter(|_| !ignores), "before": before, "clear": clear, "after": after}));
+    Ok(Wanted { names, unless_stored: key.filter(|_| ignores).unwrap_or_default(), stored, ..Wanted::default() })
 }

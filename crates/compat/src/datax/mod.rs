@@ -11,11 +11,12 @@ mod transformers;
 use std::path::Path;
 
 use serde_json::json;
-use towpath_core::{Error, Result, names};
+use towpath_core::{Error, Result, Table, Type, names};
 use towpath_ledger::TableReport;
 use towpath_project::Project;
 
 use crate::Runner;
+use crate::landing::rounded;
 use crate::plan::{Plan, Purpose};
 use section::Section;
 pub use summary::summary;
@@ -41,6 +42,8 @@ struct Wanted {
     date_formats: [Option<String>; 2],
     /// The writer's key, if rows that have a stored one are left out.
     unless_stored: Vec<String>,
+    /// The table of a database.
+    stored: Option<Table>,
     scratch: Option<tempfile::TempDir>,
 }
 
@@ -170,11 +173,18 @@ fn select(given: Given, wanted: &Wanted, transformers: Vec<Section>, plan: &mut 
     plan.set(json!({"from": if let [only] = &from[..] { json!(only) } else { json!(from) }}));
     let has_formats = wanted.date_formats.iter().any(Option::is_some);
     let is_reshaped = !transformers.is_empty() || from.len() > 1 || has_formats || !wanted.unless_stored.is_empty();
-    if is_as_wanted && !is_reshaped {
+    let has_decimals = wanted.stored.iter().flat_map(|own| &own.columns).any(|own| matches!(own.ty, Type::Decimal(..)));
+    let needs_table =
+        (values.is_none() && (is_reshaped || !is_as_wanted)) || has_formats || has_decimals || !transformers.is_empty();
+    let table = from.first().filter(|_| needs_table).map(|first| plan.describe(first)).transpose()?.flatten();
+    let type_of = |value: &String| {
+        table.as_ref()?.columns.iter().find(|column| names::quoted(&column.name) == *value).map(|column| column.ty)
+    };
+    let round = |value: &String, name: &String| rounded(value, type_of(value), wanted.stored.as_ref()?.column(name)?);
+    let mut pairs = values.iter().flatten().zip(wanted.names.iter().flatten());
+    if is_as_wanted && !is_reshaped && !pairs.any(|(value, name)| round(value, name).is_some()) {
         return Ok(());
     }
-    let needs_table = values.is_none() || has_formats || !transformers.is_empty();
-    let table = from.first().filter(|_| needs_table).map(|first| plan.describe(first)).transpose()?.flatten();
     let Some(mut values) = values.or_else(|| Some(table.as_ref()?.column_names().map(names::quoted).collect())) else {
         if is_reshaped {
             return Err(
@@ -192,9 +202,6 @@ fn select(given: Given, wanted: &Wanted, transformers: Vec<Section>, plan: &mut 
             names.len()
         )));
     }
-    let type_of = |value: &String| {
-        table.as_ref()?.columns.iter().find(|column| names::quoted(&column.name) == *value).map(|column| column.ty)
-    };
     let types: Vec<_> = values.iter().map(type_of).collect();
     let mut conditions = transformers::apply(transformers, &mut values, &types)?;
     if !wanted.unless_stored.is_empty() {
@@ -214,14 +221,15 @@ fn select(given: Given, wanted: &Wanted, transformers: Vec<Section>, plan: &mut 
         let stored = format!("(select {} from {to}) stored", renamed.collect::<Vec<_>>().join(", "));
         conditions.extend(same.map(|same| format!("not exists (select 1 from {stored} where {})", same.join(" and "))));
     }
-    let columns: Vec<_> =
-        values.iter().zip(&names).map(|(value, name)| format!("{value} as {}", names::quoted(name))).collect();
+    let columns: Vec<_> = values
+        .iter()
+        .zip(&names)
+        .map(|(value, name)| format!("{} as {}", round(value, name).as_ref().unwrap_or(value), names::quoted(name)))
+        .collect();
     let filter = if conditions.is_empty() { String::new() } else { format!(" where {}", conditions.join(" and ")) };
     plan.set(json!({"select": format!("select {} from {}{filter}", columns.join(", "), series.as_deref().unwrap_or("input"))}));
-    let mut is_dated: Vec<_> = types
-        .iter()
-        .map(|ty| ty.filter(|ty| ty.has_date()).map(|ty| usize::from(ty != towpath_core::Type::Date)))
-        .collect();
+    let mut is_dated: Vec<_> =
+        types.iter().map(|ty| ty.filter(|ty| ty.has_date()).map(|ty| usize::from(ty != Type::Date))).collect();
     for (at, key, value) in rules {
         is_dated[at] = is_dated[at].or((key == "date").then_some(1));
         // The writer's own type stands.

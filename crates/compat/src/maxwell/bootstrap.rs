@@ -73,7 +73,7 @@ pub fn serve<'a>(
     Ok(())
 }
 
-/// Returns the number of rows. An error of usage means that nothing was sent.
+/// Returns the number of rows. An error of usage is the request's own fault.
 fn send<'a>(
     config: &'a Config,
     name: &TableName,
@@ -107,13 +107,16 @@ fn send<'a>(
     read.columns.iter_mut().filter(|column| column.ty.has_date()).for_each(|column| column.ty = Type::Text);
     let (route, mut count) = (Route::new(config, Arc::new(table)), 0);
     relay.send_found(&route, "bootstrap-start", comment, None)?;
-    source.scan(ScanRequest::whole(read.clone()))?.read_all(&mut |changes| {
+    let mut is_sending = false;
+    let sent = source.scan(ScanRequest::whole(read.clone())).map_err(as_usage)?.read_all(&mut |changes| {
         let rows = Rows::new(&changes.rows, &read);
+        is_sending = true;
         for row in 0..changes.rows.num_rows() {
             count += u64::from(relay.send_found(&route, "bootstrap-insert", comment, Some(rows.image(row)))?);
         }
-        if host.is_stopping() { Err(Error::cancelled()) } else { relay.outlet.hand_on() }
-    })?;
+        if host.is_stopping() { Err(Error::cancelled()) } else { relay.outlet.hand_on() }.map(|()| is_sending = false)
+    });
+    sent.map_err(|error| if is_sending { error } else { as_usage(error) })?;
     relay.send_found(&route, "bootstrap-complete", comment, None)?;
     relay.outlet.hand_on()?;
     relay.outlet.flush().map(|()| count)

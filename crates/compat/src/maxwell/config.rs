@@ -73,9 +73,14 @@ pub fn gather(arguments: &[String]) -> Result<Settings> {
     while let Some(word) = words.next() {
         let flag =
             word.strip_prefix("--").ok_or_else(|| Error::usage("each of Maxwell's settings starts with `--`"))?;
-        let (name, value) = flag
-            .split_once('=')
-            .unwrap_or_else(|| (flag, words.next_if(|next| !next.starts_with("--")).map_or("true", String::as_str)));
+        let (name, value) = flag.split_once('=').unwrap_or_else(|| {
+            (
+                flag,
+                words
+                    .next_if(|next| !next.starts_with(if flag.ends_with("password") { "--" } else { "-" }))
+                    .map_or("true", String::as_str),
+            )
+        });
         flags.set(name, value);
     }
     let mut settings = Settings::default();

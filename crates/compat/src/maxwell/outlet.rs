@@ -1,7 +1,7 @@
 //! Maxwell's producers.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -38,13 +38,15 @@ fn open(path: &Path) -> io::Result<File> {
             break;
         }
     }
-    let mut first = [b'{'];
-    file.read_at(&mut first, end)?;
-    // Any other text is not of our making.
-    if first == *b"{" && file.metadata()?.is_file() {
-        file.set_len(end).map(|()| file)
-    } else {
-        (&file).write_all(b"\n").map(|()| file)
+    let mut rest = Vec::new();
+    (end < file.metadata()?.len())
+        .then(|| (&file).seek(SeekFrom::Start(end)).and_then(|_| (&file).read_to_end(&mut rest)))
+        .transpose()?;
+    match serde_json::from_slice::<serde::de::IgnoredAny>(&rest) {
+        _ if rest.is_empty() => Ok(file),
+        Err(error) if error.is_eof() && rest.starts_with(b"{") => file.set_len(end).map(|()| file),
+        // Any other text is whole, or not of our making.
+        _ => (&file).write_all(b"\n").map(|()| file),
     }
 }
 
@@ -76,6 +78,13 @@ impl<'a> Outlet<'a> {
         let partition = self.config.partitioning.of(hashed, kafka.partitions(topic)?);
         kafka
             .send(topic, Some(partition), Some(key), Some(value))
+            .map_err(|error| {
+                if error.message.contains("TooLarge") {
+                    error.hint("raise `kafka.max.request.size`, and the topic's own limit")
+                } else {
+                    error
+                }
+            })
             .map_err(|error| error.detail(format!("its key is {}", String::from_utf8_lossy(key))))
     }
 

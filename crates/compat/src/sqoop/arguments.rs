@@ -81,6 +81,8 @@ pub fn parse(words: &[String]) -> Result<Parsed> {
                 flags.set("num-mappers", count)
             }
             _ if tool.is_none() && !word.starts_with('-') => tool = Some(word),
+            // The rest of it may be a password.
+            _ if word.starts_with("-p") => refuse(["-p".to_owned()].into_iter())?,
             _ if word.starts_with('-') => refuse([word].into_iter())?,
             _ => {
                 return Err(Error::usage("a word on the command line follows no flag")

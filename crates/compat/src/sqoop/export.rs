@@ -4,14 +4,15 @@ use serde_json::{Value, json};
 use towpath_core::{Column, Error, Result, Type, names};
 
 use super::text::Text;
-use super::{Common, FILES, list};
+use super::{Common, DATABASE, FILES, list};
 use crate::Runner;
+use crate::landing::{rounded, unique_key};
 use crate::plan::literal;
 use crate::settings::Settings;
 
 pub fn run(mut common: Common, mut flags: Settings, runner: Runner<'_>, tell: &dyn Fn(&str)) -> Result<()> {
     let ([to, _], folder) = (common.table(&mut flags)?, common.folder(&flags.required("export-dir")?));
-    let (text, named, key) =
+    let (text, named, mut key) =
         (Text::take(&mut flags, &["input-", ""], ',')?, list(flags.text("columns")), list(flags.text("update-key")));
     let only_updates = flags.choice("update-mode", &["updateonly", "allowinsert"])? == "updateonly" && !key.is_empty();
     // Every load is staged, and commits whole.
@@ -23,6 +24,11 @@ pub fn run(mut common: Common, mut flags: Settings, runner: Runner<'_>, tell: &d
         [] => table.columns.iter().collect(),
         named => named.iter().map(|name| Ok(&table.columns[table.require(name)?])).collect::<Result<_>>()?,
     };
+    // MySQL's own keys decide which row is there already, whatever the flag names.
+    if !only_updates && !key.is_empty() && common.server.is_mysql() {
+        let written: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+        key = unique_key(&common.plan, DATABASE, &common.server, &table, &written)?;
+    }
     let (files, mut from) = (folder.files()?, Vec::new());
     if files.is_empty() {
         folder.list()?.ok_or_else(|| Error::failed(format!("there is no {}", folder.path)))?;
@@ -48,7 +54,7 @@ pub fn run(mut common: Common, mut flags: Settings, runner: Runner<'_>, tell: &d
             ty if ty.is_integer() => format!("case {own} when 'true' then '1' when 'false' then '0' else {known} end"),
             _ => known,
         };
-        format!("{value} as {}", names::quoted(&column.name))
+        format!("{} as {}", rounded(&value, None, column).unwrap_or(value), names::quoted(&column.name))
     };
     let mut select =
         format!("select {} from input", columns.iter().enumerate().map(value).collect::<Vec<_>>().join(", "));

@@ -147,7 +147,7 @@ fn source(common: &mut Common, flags: &mut Settings, increment: Option<&mut Incr
     let condition = (!conditions.is_empty()).then(|| format!("({}\n)", conditions.join("\n) AND (")));
     let columns: Vec<_> = columns.iter().map(|name| common.server.quoted(name)).collect();
     Ok(match query {
-        Some(query) if condition.is_none() => Plan::view(Some(&query), None, &[], None, &[]),
+        Some(query) if condition.is_none() && columns.is_empty() => Plan::view(Some(&query), None, &[], None, &[]),
         _ => Plan::view(None, Some(&from), &columns, condition.as_deref(), &[]),
     })
 }
@@ -159,7 +159,7 @@ fn spell(common: &mut Common, flags: &mut Settings, table: &Table, text: Option<
     for column in &table.columns {
         let (name, declared, plan) = (&column.name, towpath_mysql::types::declared_type(column), &mut common.plan);
         if declared == "bit(1)" || (declared.starts_with("tinyint(1)") && common.server.has_tiny_booleans) {
-            plan.rule(name, "type", json!("boolean"));
+            plan.rule(name, "sql", json!(format!("cast({} as int) <> 0", names::quoted(name))));
         }
         if !matches!(column.ty, Type::Text | Type::Json) {
             continue;

@@ -26,7 +26,14 @@ impl Increment {
     pub fn condition(&mut self, common: &Common, from: &str, within: Option<&String>) -> Result<String> {
         let (server, column) = (&common.server, common.server.quoted(&self.column));
         let query = match self.only_adds {
-            true => format!("SELECT MAX({column}) FROM {from}\nWHERE {}", within.map_or("1 = 1", String::as_str)),
+            true => {
+                let later = self
+                    .last
+                    .as_ref()
+                    .map(|last| format!(" AND {column} > {}", server.literal(last)))
+                    .unwrap_or_default();
+                format!("SELECT MAX({column}) FROM {from}\nWHERE ({}\n){later}", within.map_or("1 = 1", String::as_str))
+            }
             false => "SELECT CURRENT_TIMESTAMP".to_owned(),
         };
         let end = rows(&*with_query(&common.plan.connection(DATABASE)?, &query)?)?.concat().pop().flatten();

@@ -286,3 +286,24 @@ fn what_is_not_supported_is_refused_by_name() {
         dir.write("job.json", job).fails("datax job.json", 2, &["job.json", words]);
     }
 }
+
+#[test]
+fn decimals_are_rounded_and_any_unique_key_finds_the_row() {
+    let (mysql, dir) = (need!(Database::on("MYSQL")), Dir::new());
+    mysql.sql("create table t (k int, d decimal(9,4), f double, s text); insert into t values (1, 1.005, 1.005, '-2.675'), (2, 10 / 3, 1e-9, null);
+        create table u (id int auto_increment primary key, k int not null unique, d decimal(9,2), f decimal(9,2), s decimal(9,2)); insert into u (k) values (1);
+        create table bare as select k, d, f, s from u");
+    let load = |table: &str, mode: &str| {
+        let writer = database(
+            &mysql,
+            "writer",
+            json!({"table": [table]}),
+            json!({"column": ["k", "d", "f", "s"], "writeMode": mode}),
+        );
+        run(&dir, &job(database(&mysql, "reader", json!({"table": ["t"]}), json!({})), writer, json!({})));
+        mysql.sql(&format!("select k, d, f, s from {table} order by k, d"))
+    };
+    assert_eq!(load("u", "insert ignore"), "1|NULL|NULL|NULL\n2|3.33|0.00|NULL");
+    assert_eq!(load("u", "replace"), "1|1.01|1.01|-2.68\n2|3.33|0.00|NULL");
+    assert_eq!(load("bare", "replace").lines().count(), 3);
+}

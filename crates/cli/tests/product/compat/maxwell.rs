@@ -238,3 +238,17 @@ fn what_is_not_supported_is_refused_by_name() {
         Dir::new().fails(&format!("maxwell --port=1 {flags}"), 2, &[words]);
     }
 }
+
+#[test]
+fn a_bootstrap_that_fails_midway_holds_nothing_up_and_a_whole_line_stays() {
+    let (mysql, dir, line) =
+        need!(started("MYSQL", "create table t (id int primary key); insert into t values (1), (2)"));
+    let name = &mysql.name;
+    mysql.sql(&format!("insert into {name}_maxwell.bootstrap (database_name, table_name, where_clause) values ('{name}', 't', 'id = (select id from {name}.t)')"));
+    let line = line + " --producer=file --output_file=out.json";
+    assert!(dir.write("out.json", r#"{"mine":1}"#).ok(&line).err.contains("has failed"));
+    mysql.sql("insert into t values (3)");
+    dir.ok(&line);
+    let lines = parsed(&dir.read("out.json"));
+    assert_eq!((&lines[0], &lines[lines.len() - 1]["data"]), (&json!({"mine": 1}), &json!({"id": 3})));
+}

@@ -156,3 +156,17 @@ fn what_is_not_supported_is_refused_by_name() {
     }
     dir.fails("sqoop import --connect jdbc:derby:d --table t", 2, &["jdbc:derby"]);
 }
+
+#[test]
+fn mysqls_own_keys_decide_an_upsert_and_the_last_value_never_goes_back() {
+    let (mysql, dir) = (need!(Database::on("MYSQL")), Dir::new());
+    mysql.sql("create table t (day int, kind int, rate decimal(6,2), state tinyint(1), primary key (day, kind)); insert into t values (1, 1, 0, 2), (1, 2, 0, 0)");
+    dir.write("in/part", "1,2,0.125,0\n1,3,null,1\n")
+        .ok(&(sqoop("export", &mysql) + " --table t --export-dir in --update-key day --update-mode allowinsert"));
+    dir.ok(&(sqoop("import", &mysql) + " --table t"));
+    assert_eq!(dir.read("t/part-m-00000"), "1,1,0.00,true\n1,2,0.13,false\n1,3,null,true\n");
+    let advice =
+        dir.ok(&(sqoop("import", &mysql) + " --table t --incremental append --check-column kind --last-value 100")).err;
+    assert!(advice.contains("--last-value 100"), "{advice}");
+    dir.write("in/part", "2,1,x,0\n").fails(&(sqoop("export", &mysql) + " --table t --export-dir in"), 1, &["rate"]);
+}

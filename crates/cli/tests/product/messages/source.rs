@@ -292,3 +292,12 @@ fn wrong_settings_are_refused() {
         Dir::new().fails(&format!("copy {url} - --table t"), 2, &[words]);
     }
 }
+
+#[test]
+fn a_member_that_can_be_no_column_is_a_bad_row() {
+    let topic = need!(Topic::new(1));
+    let dir = project(&topic, "", "sqlite:dw.db", "f: {from: bus.TOPIC, to: dw.t, on_error: reject}");
+    topic.send(0, ["userId", "userid", "", &"x".repeat(65), "userId"].map(|name| format!(r#"{{"{name}":1}}"#)));
+    assert!(dir.ok("run").err.contains("3 rejected"));
+    assert_eq!(dir.sqlite("dw.db", "select * from t"), "1\n1");
+}

@@ -16,6 +16,7 @@ use crate::{DAY, Format, MESSAGE, MessageOptions, Whole};
 
 /// A producer that makes up names would otherwise make a column of each.
 const MOST_COLUMNS: usize = 4096;
+const LONGEST_NAME: usize = 64;
 
 type Emit<'a> = &'a mut dyn FnMut(Event) -> Result<()>;
 
@@ -208,6 +209,9 @@ impl<'a> TableReader<'a> {
         let described =
             self.reading.types.filter(|_| declaration == 0).map(|types| self.describe(types, envelope)).transpose()?;
         for (name, _) in new {
+            if let Some(why) = unfit(name, fields).filter(|_| options.format == Format::Json) {
+                return Ok(Err(Setback::Malformed(why)));
+            }
             let column = described.as_ref().and_then(|table| table.column(name));
             fields.extend(
                 match column
@@ -247,7 +251,10 @@ impl<'a> TableReader<'a> {
             Ok(Some(table)) => Some(table),
             _ => types.describe(&TableName::bare(name))?,
         };
-        found.ok_or_else(|| Error::failed(format!("the connection in `types` has no table `{name}`")))
+        found.ok_or_else(|| {
+            Error::failed(format!("the connection in `types` has no table `{name}`"))
+                .hint("if it has been dropped, name it in the flow's `exclude`")
+        })
     }
 
     fn values<'m>(&self, row: &Members<'m>) -> Result<Vec<Option<&'m str>>, Setback> {
@@ -335,6 +342,15 @@ impl<'a> TableReader<'a> {
         self.builder.end_row(Mark::new(op, commit), values.iter().flatten().map(|value| value.len()).sum());
         if is_reshaped { Err(Setback::Reshaped) } else { Ok(()) }
     }
+}
+
+/// Why a member cannot be a column. The target would refuse the whole table, and for ever.
+fn unfit(name: &str, fields: &[Field]) -> Option<String> {
+    if name.trim().is_empty() || name.chars().count() > LONGEST_NAME {
+        return Some(format!("a member's name must have 1 to {LONGEST_NAME} characters"));
+    }
+    let twin = fields.iter().find(|field| field.name != name && field.name.eq_ignore_ascii_case(name))?;
+    Some(format!("`{name}` differs from the column `{}` only in case", twin.name))
 }
 
 fn untyped(column: &str) -> Error {
