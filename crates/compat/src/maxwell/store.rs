@@ -128,7 +128,10 @@ impl<'a> Store<'a> {
         if self.config.replays {
             return Ok(());
         }
-        let commit = |name: TableName, text: String, replaced| {
+        let commit = |name: TableName, text: String, replaced: Option<String>| {
+            if replaced.as_ref() == Some(&text) {
+                return Ok(());
+            }
             let transaction = self.connector.begin()?;
             transaction.keep_memo(Memo { name, text, replaced });
             transaction.commit().map(drop)
@@ -143,9 +146,7 @@ impl<'a> Store<'a> {
             serde_json::json!(Position { cursor: cursor.clone(), side }).to_string(),
             self.stored.take().map(|(text, _)| text),
         );
-        (replaced.as_ref() != Some(&text))
-            .then(|| commit(self.config.memo_name(""), text.clone(), replaced))
-            .transpose()?;
+        commit(self.config.memo_name(""), text.clone(), replaced)?;
         (self.stored, self.schema) = (Some((text, side)), Some(schema.clone()));
         Ok(())
     }

@@ -252,3 +252,11 @@ fn a_bootstrap_that_fails_midway_holds_nothing_up_and_a_whole_line_stays() {
     let lines = parsed(&dir.read("out.json"));
     assert_eq!((&lines[0], &lines[lines.len() - 1]["data"]), (&json!({"mine": 1}), &json!({"id": 3})));
 }
+
+#[test]
+fn the_same_columns_can_be_stored_again() {
+    let (_mysql, dir, line) = need!(started("MYSQL", "create table t (id int primary key)"));
+    for _ in 0..3 {
+        assert_eq!(dir.ok(&format!("{line} --recapture_schema")).out, "");
+    }
+}
