@@ -54,6 +54,10 @@ impl<'a> Outlet<'a> {
     pub fn new(config: &'a Config) -> Result<Self> {
         let mut outlet = Self { config, kafka: None, file: None, lines: Vec::new() };
         match &config.producer {
+            // In a pipe of the usual size, the writer and its reader take turns.
+            #[cfg(target_os = "linux")]
+            Producer::Stdout => _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20),
+            #[cfg(not(target_os = "linux"))]
             Producer::Stdout => {}
             Producer::File(path) => {
                 outlet.file = Some(open(path).context(|| format!("cannot write {}", path.display()))?)

@@ -60,7 +60,9 @@ impl<'a> Image<'a> {
                 (Cells::Float32(own), Cells::Float32(theirs)) => own[a].to_bits() != theirs[b].to_bits(),
                 (Cells::Float64(own), Cells::Float64(theirs)) => own[a].to_bits() != theirs[b].to_bits(),
                 (Cells::Decimal(own, _), Cells::Decimal(theirs, _)) => own[a] != theirs[b],
-                _ => own.ordinal(a) != theirs.ordinal(b) || own.bytes(a) != theirs.bytes(b),
+                // Two empty slices point nowhere, which makes `memcmp` slow.
+                _ if own.bytes(a).is_empty() => own.ordinal(a) != theirs.ordinal(b) || !theirs.bytes(b).is_empty(),
+                _ => own.bytes(a) != theirs.bytes(b),
             },
             _ => true,
         }
