@@ -149,12 +149,15 @@ impl Producer {
     fn wait_until(&self, most_in_flight: i32) -> Result<()> {
         let (mut left, mut since) = (i32::MAX, Instant::now());
         while left > most_in_flight {
-            self.inner.poll(Duration::from_millis(1));
+            // Given a time, the library spins through its last millisecond.
+            self.inner.poll(Duration::ZERO);
             self.check()?;
             if std::mem::replace(&mut left, self.inner.in_flight_count()) > left {
                 since = Instant::now();
             } else if since.elapsed() > PATIENCE {
                 return Err(self.inner.context().silence(&self.address));
+            } else {
+                std::thread::sleep(Duration::from_micros(500));
             }
         }
         Ok(())
