@@ -138,11 +138,16 @@ impl Jdbc {
 
     /// A name in the server's own SQL.
     pub fn quoted(&self, name: &str) -> String {
-        if self.is_mysql() { format!("`{}`", name.replace('`', "``")) } else { names::quoted(name) }
+        if self.is_mysql() { backquoted(name) } else { names::quoted(name) }
     }
 
     /// A text there.
     pub fn literal(&self, text: &str) -> String {
         crate::plan::literal(&if self.is_mysql() { text.replace('\\', r"\\") } else { text.to_owned() })
     }
+}
+
+/// A name in MySQL's SQL.
+pub fn backquoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }

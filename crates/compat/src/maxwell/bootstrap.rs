@@ -8,8 +8,9 @@ use towpath_messages::write::Rows;
 
 use super::config::gather;
 use super::relay::{Relay, Route};
-use super::store::{Store, literal, quoted};
+use super::store::{Store, literal};
 use super::{Config, Host};
+use crate::jdbc::backquoted;
 use crate::plan::{Plan, Purpose, ROWS, connection, rows, with_query};
 
 /// Makes Maxwell's database and that table, with the columns that its tools write, unless they are there.
@@ -23,7 +24,7 @@ pub fn prepare(config: &Config, store: &dyn Connector) -> Result<()> {
         created_at DATETIME, started_at DATETIME, completed_at DATETIME, binlog_file VARCHAR(255), binlog_position INT UNSIGNED DEFAULT 0, \
         client_id VARCHAR(255) NOT NULL DEFAULT 'maxwell', comment VARCHAR(255)";
     store.execute(&[
-        format!("CREATE DATABASE IF NOT EXISTS {}", quoted(&config.schema_database)),
+        format!("CREATE DATABASE IF NOT EXISTS {}", backquoted(&config.schema_database)),
         format!("CREATE TABLE IF NOT EXISTS {} ({columns}) DEFAULT CHARSET = utf8mb4", config.own_table("bootstrap")),
     ])
 }
@@ -92,14 +93,14 @@ fn send<'a>(
     if !config.wants(database, Some(&name.name)) {
         return Err(Error::usage("`filter` leaves it out"));
     }
-    let list = |names: Vec<&str>| names.into_iter().map(quoted).collect::<Vec<_>>().join(", ");
+    let list = |names: Vec<&str>| names.into_iter().map(backquoted).collect::<Vec<_>>().join(", ");
     let order = if table.key.is_empty() {
         String::new()
     } else {
         format!("ORDER BY {}", list(table.key.iter().map(String::as_str).collect()))
     };
     let (columns, from) =
-        (list(table.column_names().collect()), format!("{}.{}", quoted(database), quoted(&name.name)));
+        (list(table.column_names().collect()), format!("{}.{}", backquoted(database), backquoted(&name.name)));
     let source =
         with_query(&source, &format!("SELECT {columns} FROM {from} WHERE {}\n{order}", condition.unwrap_or("TRUE")))?;
     let mut read = source.describe(&TableName::bare(ROWS)).map_err(as_usage)?.unwrap_or_default();

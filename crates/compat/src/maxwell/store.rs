@@ -8,6 +8,7 @@ use towpath_mysql::tail::{Bookmark, Schema, Server, Start};
 
 use super::relay::Relay;
 use super::{Config, Host, bootstrap};
+use crate::jdbc::backquoted;
 use crate::plan::{connection, rows, with_query};
 
 const LOCK_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
@@ -29,11 +30,6 @@ pub struct Store<'a> {
     _lock: Option<Box<dyn Transaction + 'a>>,
 }
 
-/// A name in MySQL's SQL.
-pub fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
 pub fn literal(text: &str) -> String {
     format!("_utf8mb4 x'{}'", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
@@ -41,7 +37,7 @@ pub fn literal(text: &str) -> String {
 impl Config {
     /// One of Maxwell's own tables, in SQL.
     pub(super) fn own_table(&self, name: &str) -> String {
-        format!("{}.{name}", quoted(&self.schema_database))
+        format!("{}.{name}", backquoted(&self.schema_database))
     }
 
     fn memo_name(&self, part: &str) -> TableName {
